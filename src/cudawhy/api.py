@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from os import PathLike, fspath
 
@@ -10,6 +10,7 @@ from cudawhy.flags import card_settings, platform_settings, torch_settings
 from cudawhy.flags import stated_settings as stated_settings
 from cudawhy.logs.documents import Document, documents_at, documents_in
 from cudawhy.logs.stream import Reading
+from cudawhy.model.checkup import Checkup
 from cudawhy.model.compatibility import Compatibility
 from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.errors import InputError
@@ -21,7 +22,7 @@ Source = str | bytes | PathLike[str] | BaseException
 def explain(
     *sources: Source, gpu: str | Iterable[str] | None = None, torch: str | None = None, driver: str | None = None
 ) -> Diagnosis:
-    """Says why a job failed, from its log: text, bytes, a file or folder, or an exception.
+    """Says why a job failed, from its log: text, bytes, a file or folder, an exception, or a snapshot.
 
     A string is a path if it is one line and names something that exists; pass a `Path` to insist.
     The keywords add facts that the log lacks, and outrank those that it has.
@@ -69,6 +70,35 @@ def compat(
     return answer_for_project(read_pins(fspath(file)), settings)
 
 
+def check(
+    python: str | PathLike[str] | None = None,
+    *,
+    gpu: str | Iterable[str] | None = None,
+    driver: str | None = None,
+    expect_gpus: int | None = None,
+    trial: bool = True,
+    timeout: float = 30,
+    save: str | PathLike[str] | None = None,
+    progress: Callable[[str], None] = lambda stage: None,
+) -> Checkup:
+    """Says whether this machine, and the environment of `python`, will work.
+
+    With `gpu`, it judges the environment for that card and leaves the machine aside. `timeout` is the wait for each
+    driver call, in seconds. `save` names a file for the snapshot. Raises `InputError` where `python` cannot be run.
+    """
+    from cudawhy.inspection.facts import checkup_of
+    from cudawhy.inspection.looking import look, request_of
+    from cudawhy.machine.snapshot import check_destination, save_snapshot
+
+    request = request_of(gpu, driver, expect_gpus, trial, timeout)
+    if save is not None:
+        check_destination(fspath(save))
+    machine = look(None if python is None else fspath(python), request, progress)
+    if save is not None:
+        save_snapshot(machine, fspath(save))
+    return checkup_of(machine)
+
+
 def explain_documents(documents: Iterable[Document], reading: Reading, settings: Iterable[Setting] = ()) -> Diagnosis:
     # Each command imports its own rules, since imports take most of a short answer's time.
     from cudawhy.logs.collect import Collector
@@ -82,11 +112,16 @@ def explain_documents(documents: Iterable[Document], reading: Reading, settings:
         notes.append(
             f"Skipped {reading.skipped} file(s) that are not logs: source code, checkpoints or other binary data."
         )
-    diagnosis = diagnose([*settings, *collector.facts], notes)
+    if reading.snapshots:
+        from cudawhy.inspection.snapshots import explain_with_snapshots
+
+        diagnosis = explain_with_snapshots(reading.snapshots, collector.facts, list(settings), notes)
+    else:
+        diagnosis = diagnose([*settings, *collector.facts], notes)
     # "Nothing found" would be a false comfort where the input was not read.
     if diagnosis.exit_code == 0 and reading.refusals:
         raise InputError(reading.refusals[0].rstrip("."))
-    if not collector.logs and diagnosis.exit_code == 0 and not reading.interrupted():
+    if not (collector.logs or reading.snapshots) and diagnosis.exit_code == 0 and not reading.interrupted():
         raise InputError(" ".join(["found no log to read.", *notes]).rstrip("."))
     return diagnosis
 

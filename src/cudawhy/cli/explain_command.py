@@ -17,7 +17,7 @@ _STANDARD_INPUT = 0
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="*", metavar="PATH", help="a log, notebook, archive or folder; - or none reads standard input"
+        "paths", nargs="*", metavar="PATH", help="a log, notebook, snapshot, archive or folder; - or none is stdin"
     )
     parser.add_argument("--gpu", action="append", metavar="NAME", help="a card that the log does not name, such as T4")
     parser.add_argument("--torch", metavar="VERSION", help="the torch version, such as 2.8.0+cu128")

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from cudawhy import __version__
-from cudawhy.cli import causes_command, compat_command, explain_command
+from cudawhy.cli import causes_command, check_command, compat_command, explain_command
 from cudawhy.model.errors import InputError
 from cudawhy.model.text import one_line
 
-_COMMANDS = {"explain": explain_command, "compat": compat_command, "causes": causes_command}
+_COMMANDS = {"explain": explain_command, "check": check_command, "compat": compat_command, "causes": causes_command}
 _BAD_INPUT, _INTERRUPTED = 2, 130
 
 

@@ -6,7 +6,7 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from cudawhy.logs.compression import ZIP_MAGIC, compression_of
@@ -45,6 +45,13 @@ class Console:
             yield
         finally:
             signal.signal(signal.SIGINT, previous)
+            self._draw("")
+
+    @contextmanager
+    def stages(self) -> Iterator[Callable[[str], None]]:
+        try:
+            yield lambda stage: self._draw(f"{stage} ..." if self._on_terminal else "")
+        finally:
             self._draw("")
 
     def progress(self, name: str, size: int) -> None:

@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import IO, NamedTuple
 
 from cudawhy.logs.compression import ZIP_MAGIC, compression_of, decompress
@@ -18,6 +18,8 @@ _DATA_ENDINGS = ".pt .pth .ckpt .safetensors .bin .gguf .onnx .npy .npz .pkl .h5
 _NOT_LOGS = tuple(f"{_SOURCE_ENDINGS} {_DOCUMENT_ENDINGS} {_DATA_ENDINGS}".split())
 _NOT_LOG_FOLDERS = {".git", ".hg", ".ipynb_checkpoints", "__MACOSX", "__pycache__", "node_modules", "site-packages"}
 _NOTEBOOK = re.compile(rb'\s*\{.{0,4000}?"(?:cells|worksheets|nbformat)"\s*:', re.DOTALL)
+_SNAPSHOT = re.compile(rb'(?m)^[ \t]*\{\s*"cudawhy_snapshot"\s*:')
+_LARGEST_SNAPSHOT = 32 << 20
 
 
 class Document(NamedTuple):
@@ -150,6 +152,9 @@ def _text(name: str, stream: Stream, reading: Reading) -> Iterator[Document]:
     if stream.peek(3) == codecs.BOM_UTF8:
         stream.read(3)
     head = stream.peek(SNIFF_SIZE)
+    if opening := _SNAPSHOT.search(head):
+        yield from _around_snapshots(name, stream, opening.start(), reading)
+        return
     if not (_NOTEBOOK.match(head) and (b'"cell_type"' in head or b'"nbformat"' in head or name.endswith(".ipynb"))):
         yield Document(name, stream)
         return
@@ -159,3 +164,20 @@ def _text(name: str, stream: Stream, reading: Reading) -> Iterator[Document]:
     for cell, pieces in groupby(cell_outputs(stream, name, reading), key=lambda piece: piece[0]):
         label = f"{name} (unparsed rest)" if cell == UNPARSED else f"{name} cell {cell}"
         yield Document(label, Stream(text for _, text in pieces), continues=True)
+
+
+def _around_snapshots(name: str, stream: Stream, start: int, reading: Reading) -> Iterator[Document]:
+    """Sets snapshots aside, and gives the log before or after them, as from `cat snapshot.json train.log`."""
+    import json
+
+    before = stream.read(start)
+    while _SNAPSHOT.match(stream.peek(SNIFF_SIZE)):
+        text = stream.read(_LARGEST_SNAPSHOT).decode("utf-8", "surrogateescape").lstrip()
+        try:
+            end = json.JSONDecoder().raw_decode(text)[1]
+        except (ValueError, RecursionError):
+            end = len(text)  # its reader says what is wrong
+        reading.snapshots.append((name, text[:end]))
+        stream.unread(text[end:].lstrip().encode("utf-8", "surrogateescape"))
+    if before.strip() or stream.peek(1):
+        yield Document(name, chain([before], stream))

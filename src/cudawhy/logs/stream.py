@@ -51,6 +51,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)  # input left unread, so silence proves nothing
     opened: list[str] = field(default_factory=list)
+    snapshots: list[tuple[str, str]] = field(default_factory=list)  # the name and text of each from `check --save`
     skipped: int = 0
     members: int = 0
     stored_bytes: int = 0

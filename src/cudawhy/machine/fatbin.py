@@ -10,24 +10,19 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from cudawhy.knowledge.tables import Version
+from cudawhy.knowledge.targets import Target as Target
 from cudawhy.machine.sections import Section, read_record, sections_named
 from cudawhy.model.errors import InputError
 
 _SECTION = b".nv_fatbin"
 _MAGIC = 0xBA55ED50
 _CONTAINER = struct.Struct("<I2xHQ")  # magic, header size, size of the entries
-_ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
+_ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")  # kind, header and payload size, version (minor, major), architecture, flags
 _PTX, _MACHINE_CODE = 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _LARGEST_ARCH = 999
 _MAX_TARGETS, _MAX_TARGET_SETS = 200, 1000  # these bound the memory
 _PADDING_READ = 4096
-
-
-class Target(NamedTuple):
-    arch: Version
-    ptx: bool
-    suffix: str = ""  # "a" runs only on that architecture, and "f" only in its family
 
 
 class GpuCode(NamedTuple):
@@ -38,6 +33,7 @@ class GpuCode(NamedTuple):
     """
 
     fat_binaries: Counter[frozenset[Target]]  # how many have each set of targets
+    ptx_isa: Version = ()  # the newest version of PTX among them
 
     @property
     def usual(self) -> frozenset[Target]:
@@ -67,13 +63,15 @@ def gpu_code(path: str | os.PathLike[str]) -> GpuCode:
 
 def read_gpu_code(file: IO[bytes]) -> GpuCode:
     fat_binaries: Counter[frozenset[Target]] = Counter()
+    ptx_isa: Version = ()
     for section in sections_named(file, [_SECTION]):
         for container in _containers(file, section):
-            if targets := frozenset(_targets(file, container)):
-                fat_binaries[targets] += 1
+            if targets := dict(_targets(file, container)):
+                fat_binaries[frozenset(targets)] += 1
+                ptx_isa = max([ptx_isa, *(version for target, version in targets.items() if target.ptx)])
             if len(targets) > _MAX_TARGETS or len(fat_binaries) > _MAX_TARGET_SETS:
                 raise InputError("the file has more GPU targets than any compiler makes")
-    return GpuCode(fat_binaries)
+    return GpuCode(fat_binaries, ptx_isa)
 
 
 def _containers(file: IO[bytes], section: Section) -> Iterator[Section]:
@@ -98,15 +96,15 @@ def _after_padding(file: IO[bytes], position: int, end: int) -> int:
     return position
 
 
-def _targets(file: IO[bytes], container: Section) -> Iterator[Target]:
+def _targets(file: IO[bytes], container: Section) -> Iterator[tuple[Target, Version]]:
     position = container.start
     while position < container.end:
-        kind, header_size, size, arch, flags = read_record(file, position, _ENTRY)
+        kind, header_size, size, minor, major, arch, flags = read_record(file, position, _ENTRY)
         end = position + header_size + size
         is_code = kind in (_PTX, _MACHINE_CODE)  # the other kinds are for the linker
         if header_size < _ENTRY.size or end > container.end or (is_code and not 10 <= arch <= _LARGEST_ARCH):
             raise InputError(f"the GPU code at byte {position} is damaged")
         if is_code:
             suffix = next((suffix for flag, suffix in _SUFFIXES.items() if flags & flag), "")
-            yield Target(divmod(arch, 10), kind == _PTX, suffix)
+            yield Target(divmod(arch, 10), kind == _PTX, suffix), (major, minor)
         position = end

@@ -7,20 +7,44 @@ from typing import IO, Any, NamedTuple
 
 from cudawhy.model.errors import InputError
 
+ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _MAX_SECTIONS = 1 << 20
-_ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+_MAX_TABLE = 64 << 20  # bounds the memory that a damaged size can ask for
 _ELF_HEADER = struct.Struct("<40xQ10xHHH")  # the section table's offset, entry size and length; the names' section
 _ELF_SECTION = struct.Struct("<II16xQQI20x")  # name, type, offset, size, link
 _ELF_NOT_IN_FILE = 8  # SHT_NOBITS
 _ELF_INDEX_ELSEWHERE = 0xFFFF  # SHN_XINDEX
 _DOS_HEADER = struct.Struct("<60xI")  # offset of the PE header
 _PE_HEADER = struct.Struct("<4s2xH12xH2x")  # signature, number of sections, size of the optional header
-_PE_SECTION = struct.Struct("<8sI4xII16x")  # name, size in memory, size in the file, offset
+_PE_SECTION = struct.Struct("<8sIIII16x")  # name, size and address in memory, size and offset in the file
+_LONGEST_NAME = 64
 
 
 class Section(NamedTuple):
     start: int
     end: int
+
+
+class ElfSection(NamedTuple):
+    name: bytes
+    kind: int
+    span: Section
+    link: int  # the section that holds its strings
+
+
+class PeSection(NamedTuple):
+    name: bytes
+    address: int
+    span: Section
+
+
+def read_span(file: IO[bytes], span: Section) -> bytes:
+    if span.end > file.seek(0, os.SEEK_END):
+        raise InputError("the file is cut short")
+    if span.end - span.start > _MAX_TABLE:
+        raise InputError("the file has a larger table than any linker makes")
+    file.seek(span.start)
+    return file.read(span.end - span.start)
 
 
 def read_record(file: IO[bytes], offset: int, layout: struct.Struct) -> tuple[Any, ...]:
@@ -34,11 +58,15 @@ def read_record(file: IO[bytes], offset: int, layout: struct.Struct) -> tuple[An
 def sections_named(file: IO[bytes], names: Collection[bytes]) -> list[Section]:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    magic = file.read(len(_ELF_64_LITTLE_ENDIAN))
-    if magic == _ELF_64_LITTLE_ENDIAN:
-        sections = _elf_sections(file, size, names)
+    magic = file.read(len(ELF_64_LITTLE_ENDIAN))
+    if magic == ELF_64_LITTLE_ENDIAN:
+        named = [section for section in elf_sections(file) if section.name in names]
+        if any(section.kind == _ELF_NOT_IN_FILE for section in named):
+            raise InputError("the file holds only debugging symbols")
+        sections = [section.span for section in named]
     elif magic.startswith(b"MZ"):
-        sections = _pe_sections(file, names)
+        cut_names = {name[:8] for name in names}  # PE keeps eight bytes of a name
+        sections = [section.span for section in pe_sections(file) if section.name in cut_names]
     else:
         raise InputError("the file is neither a 64-bit ELF library nor a Windows DLL")
     if any(section.end > size for section in sections):
@@ -46,46 +74,38 @@ def sections_named(file: IO[bytes], names: Collection[bytes]) -> list[Section]:
     return sections
 
 
-def _elf_sections(file: IO[bytes], file_size: int, names: Collection[bytes]) -> list[Section]:
+def elf_sections(file: IO[bytes]) -> list[ElfSection]:
     table, entry_size, count, names_index = read_record(file, 0, _ELF_HEADER)
     if not table or entry_size != _ELF_SECTION.size:
         raise InputError("the file has no readable section table")
-
-    def header(index: int) -> tuple[Any, ...]:
-        if table + index * entry_size > file_size:
-            raise InputError("the file is cut short")
-        return read_record(file, table + index * entry_size, _ELF_SECTION)
-
     # Numbers too large for the file's header stand in the first section's.
-    *_, large_count, large_index = header(0)
+    *_, large_count, large_index = _ELF_SECTION.unpack(read_span(file, Section(table, table + entry_size)))
     count = count or large_count
     names_index = large_index if names_index == _ELF_INDEX_ELSEWHERE else names_index
-    _, _, names_start, names_size, _ = header(names_index)
-    if not 0 < names_index < count <= _MAX_SECTIONS or names_start + names_size > file_size:
+    if not 0 < names_index < count <= _MAX_SECTIONS:
         raise InputError("the file's section table is damaged")
-
-    longest = max(map(len, names))
-    found = []
-    for index in range(count):
-        name, kind, start, size, _ = header(index)
-        file.seek(names_start + name)
-        if file.read(longest + 1).partition(b"\0")[0] in names:
-            if kind == _ELF_NOT_IN_FILE:
-                raise InputError("the file holds only debugging symbols")
-            found.append(Section(start, start + size))
-    return found
+    headers = list(_ELF_SECTION.iter_unpack(read_span(file, Section(table, table + count * entry_size))))
+    _, _, names_start, names_size, _ = headers[names_index]
+    names = read_span(file, Section(names_start, names_start + names_size))
+    return [
+        ElfSection(names[name : name + _LONGEST_NAME].partition(b"\0")[0], kind, Section(start, start + size), link)
+        for name, kind, start, size, link in headers
+    ]
 
 
-def _pe_sections(file: IO[bytes], names: Collection[bytes]) -> list[Section]:
+def pe_optional_header(file: IO[bytes]) -> tuple[Section, int]:
+    """Where it lies, and the number of sections after it."""
     (header,) = read_record(file, 0, _DOS_HEADER)
     signature, count, optional_size = read_record(file, header, _PE_HEADER)
     if signature != b"PE\0\0":
         raise InputError("the file starts like a Windows DLL, but is none")
-    table = header + _PE_HEADER.size + optional_size
-    cut_names = {name[:8].ljust(8, b"\0") for name in names}  # PE keeps eight bytes of a name
-    headers = (read_record(file, table + index * _PE_SECTION.size, _PE_SECTION) for index in range(count))
+    return Section(header + _PE_HEADER.size, header + _PE_HEADER.size + optional_size), count
+
+
+def pe_sections(file: IO[bytes]) -> list[PeSection]:
+    (_, table), count = pe_optional_header(file)
+    headers = _PE_SECTION.iter_unpack(read_span(file, Section(table, table + count * _PE_SECTION.size)))
     return [
-        Section(start, start + min(size_in_memory, size))
-        for name, size_in_memory, size, start in headers
-        if name in cut_names
+        PeSection(name.rstrip(b"\0"), address, Section(start, start + min(size_in_memory, size)))
+        for name, size_in_memory, address, size, start in headers
     ]

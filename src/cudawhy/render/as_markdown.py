@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from cudawhy.model.checkup import Checkup
 from cudawhy.model.compatibility import Compatibility, Table
 from cudawhy.model.diagnosis import Diagnosis, Evidence, Step
 from cudawhy.model.text import code_lines, one_line
@@ -72,6 +73,9 @@ def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
         yield _quoted(diagnosis.unexplained)
     if isinstance(diagnosis, Compatibility):
         yield from _compatibility(diagnosis)
+    elif isinstance(diagnosis, Checkup):
+        yield "### Checked" if diagnosis.exit_code else f"### {_escaped(verdict(diagnosis))}"
+        yield grid(Table("", ("Part", "Found"), tuple((layer.name, layer.text) for layer in diagnosis.stack)))
     elif diagnosis.exit_code == 0:
         yield NOTHING_FOUND
     yield from (f"**Note:** {_escaped(note)}" for note in diagnosis.notes)

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from cudawhy.model.checkup import Checkup
 from cudawhy.model.compatibility import Compatibility, Table, Toolchain
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding, Step
 from cudawhy.model.text import code_lines, one_line
@@ -25,6 +26,8 @@ def render(diagnosis: Diagnosis, width: int = 100, colour: bool = False) -> str:
         )
     if isinstance(diagnosis, Compatibility):
         blocks += filter(None, page.compatibility(diagnosis))
+    if isinstance(diagnosis, Checkup):
+        blocks.append(page.checkup(diagnosis))
     if not blocks:
         blocks.append([NOTHING_FOUND])
     if diagnosis.notes:
@@ -36,7 +39,7 @@ def headline(finding: Finding) -> str:
     return one_line(f"{finding.cause} ({finding.confidence}): {finding.summary}")
 
 
-def verdict(result: Compatibility) -> str:
+def verdict(result: Compatibility | Checkup) -> str:
     return one_line(f"{'works' if result.works else 'undecided'}: {result.summary}")
 
 
@@ -108,6 +111,12 @@ class Page:
         if result.toolchain and shows_toolchain(result):
             yield self.labelled("nvcc", toolchain_line(result.toolchain))
         yield from map(self.table, result.tables)
+
+    def checkup(self, result: Checkup) -> list[str]:
+        width = max((len(layer.name) for layer in result.stack), default=0) + 2
+        leads = [(f"  {layer.name.ljust(width)}", layer.text) for layer in result.stack]
+        lines = [line for lead, text in leads for line in self.wrapped(text, lead, " " * len(lead))]
+        return [self.bold("checked" if result.exit_code else verdict(result)), *lines]
 
     def table(self, table: Table) -> list[str]:
         rows = [[one_line(cell) for cell in row] for row in (table.columns, *table.rows)]

@@ -14,7 +14,7 @@ from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
 from cudawhy.model.facts import Event, Fact, Level, Milestone, Origin, Setting, Signal, Traceback, Xid
 from cudawhy.rules.frames import entry_point, is_launcher, package_of, user_location
 from cudawhy.rules.setup import Setup
-from cudawhy.rules.timeline import last_run
+from cudawhy.rules.timeline import Run, last_run
 
 _MAX_SIGNAL_LINES = 3
 # Only a plain path may go from a log into a command.
@@ -39,7 +39,7 @@ class Case:
         """A kernel prints its assertion by itself, and the exception comes before or after."""
         if signal.traceback and signal.traceback.frames:
             return signal.traceback
-        run = self.runs[signal.origin.log]
+        run = self.runs.get(signal.origin.log) or Run()
         raising = {id(other.traceback) for other in run.signals if other.level is Level.ERROR}
         related = [
             traceback

@@ -4,6 +4,7 @@ import re
 
 from cudawhy.knowledge.builds import builds
 from cudawhy.knowledge.causes.entry import Platform
+from cudawhy.knowledge.libraries import CUDA_LIBRARY, TORCH_LIBRARY, file_name
 from cudawhy.knowledge.tables import dotted, version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding, Step
@@ -20,17 +21,12 @@ _CUDA_SYMBOL = re.compile(
     r"^_*(?:nccl|nvJitLink|cublas|cudnn|cusparse|cusolver|cufft|cupti|nvrtc|nvshmem|cuda[A-Z]|lib(?:cu|nv))"
     r"|^_ZN\w{0,3}cudnn"
 )
-_CUDA_LIBRARY = re.compile(
-    r"(?i)^(?:lib)?(?:cu(?:da|blas|dnn|fft|rand|solver|sparse|pti|file|tensor)|nccl|nv(?:rtc|jitlink|shmem"
-    r"|tools|infer|vm|fuser)|npp|zlibwapi)"
-)
-_TORCH_LIBRARY = re.compile(r"(?i)^(?:lib)?(?:torch|c10|caffe2|shm|fbgemm)")
 _TORCH_EXTENSION = re.compile(r"torch\w|pytorch3d|mmcv|detectron2|flash_attn|xformers|vllm|apex")
 _PLAIN_NAME = re.compile(r"[A-Za-z]\w{0,40}", re.ASCII)
-
-
-def _base_name(path: str) -> str:
-    return re.split(r"[\\/]", path)[-1]
+NEWER_CPP_RUNTIME = (
+    Step("Update the C++ runtime of the environment; in conda:", "conda install -c conda-forge libstdcxx-ng"),
+    Step("Or load the same compiler module at run time as for the build, or rebuild with an older g++."),
+)
 
 
 def _importer(signal: Signal, case: Case) -> str | None:
@@ -45,7 +41,7 @@ def _importer(signal: Signal, case: Case) -> str | None:
     return "torch" if re.search(r"[\\/]torch[\\/_]", frames[-1].file) else package_of(frames[-1].file) or ""
 
 
-def _rebuild_steps(case: Case, package: str | None) -> list[Step] | None:
+def rebuild_steps(case: Case, package: str | None) -> list[Step] | None:
     setup = case.setup
     if package in ("torchvision", "torchaudio"):
         partners = {getattr(build, package) for build in builds() if build.torch == setup.torch} - {""}
@@ -80,7 +76,7 @@ def torchvision_for_another_torch(signals: list[Signal], case: Case) -> list[Fin
     release = re.search(r"\d[\d.]*", vision.value) if vision else None
     partners = {build.torch[:2] for build in builds() if release and version(build.torchvision) == version(release[0])}
     fix, facts = (
-        _rebuild_steps(case, "torchvision"),
+        rebuild_steps(case, "torchvision"),
         [*setup.origins(Topic.TORCH), *([vision.origin] if vision else [])],
     )
     if release and partners and setup.torch and setup.torch[:2] not in partners:
@@ -97,9 +93,9 @@ def torchvision_for_another_torch(signals: list[Signal], case: Case) -> list[Fin
 def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
     for signal in signals:
         symbol, path = signal.values.get("symbol", ""), signal.values.get("file", "")
-        file, package = _base_name(path), package_of(path) or _importer(signal, case)
+        file, package = file_name(path), package_of(path) or _importer(signal, case)
         if _TORCH_SYMBOL.search(symbol):
-            if package == "torch" and _TORCH_LIBRARY.match(file):
+            if package == "torch" and TORCH_LIBRARY.match(file):
                 return [
                     case.finding(
                         Cause.LIBRARY_CONFLICT,
@@ -115,7 +111,7 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
                     Confidence.CERTAIN,
                     summary,
                     [signal],
-                    fix=_rebuild_steps(case, package),
+                    fix=rebuild_steps(case, package),
                 )
             ]
         if re.match(r"(?i)_ZN?St|GLIBCXX|CXXABI|__cxa_", symbol):
@@ -125,18 +121,12 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
                 f"{file or 'an extension'} was compiled with a newer g++ than the C++ runtime (libstdc++) that "
                 "is loaded"
             )
-            fix = [
-                Step(
-                    "Update the C++ runtime of the environment; in conda:", "conda install -c conda-forge libstdcxx-ng"
-                ),
-                Step("Or load the same compiler module at run time as for the build, or rebuild with an older g++."),
-            ]
             return case.candidates(
                 [Cause.HOST_COMPILER_UNSUPPORTED, Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_CONFLICT],
                 [signal],
                 Confidence.LIKELY,
                 summary,
-                fix=fix,
+                fix=NEWER_CPP_RUNTIME,
             )
         if re.match(r"cu[A-Z]|nvml[A-Z]", symbol):
             return case.candidates(
@@ -145,11 +135,11 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
                 Confidence.LIKELY,
                 f"the driver's library lacks {symbol}, which newer drivers have",
             )
-        if _CUDA_SYMBOL.search(symbol) or _CUDA_LIBRARY.match(file):
+        if _CUDA_SYMBOL.search(symbol) or CUDA_LIBRARY.match(file):
             if (
                 package not in (None, "torch", "nvidia")
-                and not _CUDA_LIBRARY.match(file)
-                and not _TORCH_LIBRARY.match(file)
+                and not CUDA_LIBRARY.match(file)
+                and not TORCH_LIBRARY.match(file)
             ):
                 summary = f"{file or 'an extension'} was built with another CUDA version than the one that is loaded"
                 return case.candidates(
@@ -170,7 +160,7 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
 def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
     setup = case.setup
     for signal in signals:
-        library = _base_name(signal.values.get("library") or signal.values.get("file", ""))
+        library = file_name(signal.values.get("library") or signal.values.get("file", ""))
         importer = _importer(signal, case)
         if re.match(r"libcuda\.so|cuda$|libnvidia-ml|nvcuda", library):
             if "library" in signal.values or library == "libcuda.so":
@@ -197,7 +187,7 @@ def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
                 Confidence.LIKELY,
                 f"{library} comes with the NVIDIA driver, and this process cannot find it",
             )
-        if _TORCH_LIBRARY.match(library) and importer != "torch":
+        if TORCH_LIBRARY.match(library) and importer != "torch":
             if "cuda" in library and (setup.cpu_build or not re.search(r"_cu\.|_cpp\.", library)):
                 summary = f"an extension needs {library}, which only CUDA builds of torch have"
                 return case.candidates(
@@ -205,13 +195,13 @@ def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
                 )
             fix = [
                 Step("Import torch before the extension."),
-                *(_rebuild_steps(case, importer) or case.steps_for(Cause.EXTENSION_ABI_MISMATCH)),
+                *(rebuild_steps(case, importer) or case.steps_for(Cause.EXTENSION_ABI_MISMATCH)),
             ]
             summary = f"an extension needs {library}, which this torch lacks or has not loaded yet"
             return case.candidates(
                 [Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING], [signal], Confidence.LIKELY, summary, fix=fix
             )
-        if _CUDA_LIBRARY.match(library) or _TORCH_LIBRARY.match(library):
+        if CUDA_LIBRARY.match(library) or TORCH_LIBRARY.match(library):
             return _missing_cuda_library(signal, case, library, importer)
     return []
 
@@ -250,7 +240,7 @@ def _missing_cuda_library(signal: Signal, case: Case, library: str, importer: st
 @explains("windows-dll")
 def whose_dll(signals: list[Signal], case: Case) -> list[Finding]:
     for signal in signals:
-        file, code = _base_name(signal.values.get("file", "")), signal.values.get("code")
+        file, code = file_name(signal.values.get("file", "")), signal.values.get("code")
         in_torch = "\\torch\\" in signal.values.get("file", "") or _importer(signal, case) == "torch"
         wrong_version = code in ("127", "182") or "procedure" in signal.origin.text
         if in_torch and (wrong_version or code == "1114"):
@@ -268,7 +258,7 @@ def whose_dll(signals: list[Signal], case: Case) -> list[Finding]:
             causes = [Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING, Cause.TOOLKIT_MISMATCH]
             summary = "an extension's DLL does not fit the installed torch or CUDA"
             return case.candidates(
-                causes, [signal], Confidence.LIKELY, summary, fix=_rebuild_steps(case, _importer(signal, case))
+                causes, [signal], Confidence.LIKELY, summary, fix=rebuild_steps(case, _importer(signal, case))
             )
     return []
 

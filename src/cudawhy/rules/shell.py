@@ -43,6 +43,14 @@ class Shell(NamedTuple):
             return f"%{command}"
         return f"!{command}" if self.kind == "notebook" and command.startswith(_PROGRAMS) else command
 
+    def word(self, text: str) -> str:
+        """A path or name from the machine, as one word that no shell acts on."""
+        if re.fullmatch(r"[\w/.][\w/.=+-]*", text, re.ASCII):
+            return text
+        if self.terminal.kind == "powershell":  # which takes curly quotes for straight ones
+            return "'" + re.sub("(['\u2018-\u201b])", r"\1\1", text) + "'"
+        return "'" + text.replace("'", "'\\''") + "'"
+
     def steps(self, steps: list[Step]) -> list[Step]:
         return [Step(step.text, step.command and self.adapted(step.command)) for step in steps]
 

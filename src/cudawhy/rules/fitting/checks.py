@@ -66,7 +66,7 @@ def running(question: Question) -> Iterator[Outcome]:
         # The tables may lack a build, and a file is resolved for x86-64 alone.
         unsure = bool(release.nearest) or setup.arm
         yield Doubt(conflict) if unsure else Fault(Cause.NO_MATCHING_WHEEL, conflict, (Topic.TORCH,))
-    driver_outcomes = list(_driver_and_cards(setup))
+    driver_outcomes = list(driver_and_cards(setup))
     yield from driver_outcomes
     yield from _driver_and_image(setup)
     if release.builds and not hopeless:
@@ -184,7 +184,7 @@ def _own_driver(cuda: Version, setup: Setup) -> Version:
     return toolkits()[cuda].driver[setup.system] if cuda in toolkits() else ()
 
 
-def _driver_and_cards(setup: Setup) -> Iterator[Outcome]:
+def driver_and_cards(setup: Setup) -> Iterator[Outcome]:
     topics = (Topic.DRIVER, Topic.GPU)
     for card in setup.cards if setup.driver else ():
         drivers, chip = setup.with_cards([card]).drivers, card.capabilities[0]

@@ -1,0 +1,46 @@
+"""cudawhy check: will this machine and environment work?"""
+
+import argparse
+import os
+
+from cudawhy.api import check
+from cudawhy.cli.output import add_format_option, add_report_option, check_report, rendered, show, write_report
+from cudawhy.cli.terminal import Console
+from cudawhy.model.errors import InputError
+
+HELP = "say whether this machine and environment will work, before a job does"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--python", metavar="PATH", help="an interpreter or an environment's folder; default: the active one")
+    add("--gpu", action="append", metavar="NAME", help="judge for this card, and leave this machine's GPUs aside")
+    add("--driver", metavar="VERSION", help="judge for this driver, such as 535.104.05")
+    add("--expect-gpus", type=int, metavar="N", help="fail if fewer GPUs than this can be used")
+    add("--no-trial", action="store_true", help="do not import torch or compute on any GPU")
+    add("--timeout", type=float, default=30, metavar="SECONDS", help="the wait for each driver call; default: 30")
+    add("--save", metavar="FILE", help="write a snapshot, which `cudawhy explain` reads beside a log")
+    add_format_option(parser)
+    add_report_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.report:
+        check_report(arguments.report, [])
+        if arguments.save and os.path.realpath(arguments.save) == os.path.realpath(arguments.report):
+            raise InputError("--save and --report name the same file")
+    with Console().stages() as progress:
+        result = check(
+            arguments.python,
+            gpu=arguments.gpu,
+            driver=arguments.driver,
+            expect_gpus=arguments.expect_gpus,
+            trial=not arguments.no_trial,
+            timeout=arguments.timeout,
+            save=arguments.save,
+            progress=progress,
+        )
+    show(rendered(result, arguments.format, for_terminal=True))
+    if arguments.report:
+        write_report(result, arguments.report, [])
+    return result.exit_code

@@ -1,0 +1,51 @@
+"""Explains logs that came with snapshots."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cudawhy.inspection.facts import checkup_of, settings_of
+from cudawhy.machine.snapshot import read_snapshot
+from cudawhy.model.diagnosis import Diagnosis
+from cudawhy.model.facts import Fact, Setting, Topic, Trust
+from cudawhy.rules.checking.beside_a_log import beside_a_log
+from cudawhy.rules.diagnose import diagnose
+from cudawhy.rules.setup import Setup
+
+_CARD = {Topic.GPU, Topic.CAPABILITY}
+_TORCH = {Topic.TORCH, Topic.TORCH_CUDA, Topic.TORCH_ARCHS}
+
+
+def explain_with_snapshots(
+    snapshots: Sequence[tuple[str, str]], facts: Sequence[Fact], flags: Sequence[Setting], notes: Sequence[str]
+) -> Diagnosis:
+    machines = [read_snapshot(text, name) for name, text in snapshots]
+    if all(isinstance(fact, Setting) for fact in facts):  # no job's outcome came with them
+        checkups = [checkup_of(machine, flags) for machine in machines]
+        if len(checkups) == 1:
+            return replace(checkups[0], notes=(*notes, *checkups[0].notes))
+        return Diagnosis(
+            tuple(finding for checkup in checkups for finding in checkup.findings),
+            tuple(line for checkup in checkups for line in checkup.unexplained),
+            tuple(dict.fromkeys([*notes, *(note for checkup in checkups for note in checkup.notes)])),
+        )
+    printed = [fact for fact in facts if isinstance(fact, Setting) and fact.trust is Trust.TOOL]
+    job = Setup([*flags, *printed])
+    # What the job itself printed outranks a snapshot, which may be older or of another environment.
+    covered = {one.topic for one in (*flags, *printed)} - {Topic.PLATFORM, Topic.PACKAGE}
+    covered |= _CARD if covered & _CARD else set()
+    checkups, settings, notes = [], list[Setting](), list(notes)
+    for machine in machines:
+        own = list(settings_of(machine))
+        seen = Setup(own)
+        if job.torch and seen.torch and job.torch[:2] != seen.torch[:2]:
+            notes.append(
+                f"The job ran torch {job.torch_name}, and the snapshot is of an environment with torch "
+                f"{seen.torch_name}, so only what it says of the machine was used."
+            )
+            machine = replace(machine, modules=(), packages=(), binaries=(), libraries=(), torch_lacks=(), trials=())
+            own = [setting for setting in own if setting.topic not in _TORCH]
+        # A snapshot made with --gpu knows no card of its own, so the job's is the one to judge for.
+        cards = [replace(one, trust=Trust.FLAG) for one in job.all(Topic.GPU)] if machine.request.gpus else []
+        checkups.append(checkup_of(machine, [*flags, *cards]))
+        settings += [setting for setting in own if setting.topic not in covered]
+    return beside_a_log(diagnose([*flags, *facts, *settings], notes), facts, checkups)

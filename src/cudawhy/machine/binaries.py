@@ -1,0 +1,204 @@
+"""Reads every binary of the environment, torch's extension cache and the project."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from urllib.parse import unquote, urlsplit
+
+from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_SYMBOL
+from cudawhy.knowledge.tables import dotted
+from cudawhy.machine.elf import Elf
+from cudawhy.machine.fatbin import gpu_code
+from cudawhy.machine.linking import Choice, Linking
+from cudawhy.machine.linux_linking import LinuxLinking
+from cudawhy.machine.owners import Owners
+from cudawhy.machine.pe import Pe
+from cudawhy.machine.sections import ELF_64_LITTLE_ENDIAN
+from cudawhy.machine.walk import ENVIRONMENT, PROJECT, Walk, remote_mounts
+from cudawhy.machine.windows_linking import WindowsLinking
+from cudawhy.model.errors import InputError
+from cudawhy.model.machine import Binary, LoadedLibrary, Machine
+from cudawhy.probe.files import bytes_of
+
+# Files named like libraries that hold no code for CUDA here: other processors' and systems', and linker scripts.
+_NOT_FOR_US = re.compile(rb"\x7fELF(?:\x01|\x02\x02)|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe|\s*(?:/\*|INPUT|GROUP|OUTPUT_F)")
+_BUILD_FILES = ("make.sh", "setup.py", "build.py", "pyproject.toml", "CMakeLists.txt", "Makefile")
+_CACHE_FOLDER = re.compile(r"py\d+t?_\w+")
+_MAX_FILES = 50_000
+_PROJECT_GRACE = 8  # seconds to read what the walk found
+
+
+class BinaryScan:
+    """Its results grow as it goes, so that a scan stuck on a dead mount still has them."""
+
+    def __init__(self, machine: Machine, project: str | None) -> None:
+        self._machine, self._project = machine, project
+        self._torch = machine.module("torch")
+        self._walk = Walk(remote_mounts())
+        self._by_name: dict[str, list[str]] = {}
+        self._files: set[tuple[int, int]] = set()
+        self._linking: Linking | None = None
+        self._owners = Owners(())
+        self._binaries: list[Binary] = []
+        self._libraries: list[LoadedLibrary] = []
+        self._unchecked: list[str] = []
+
+    def run(self) -> Machine:
+        parts = (
+            (self._environment, 2 * ENVIRONMENT.seconds, "the environment"),
+            (self._cache_and_projects, PROJECT.seconds + _PROJECT_GRACE, self._project or "the extension cache"),
+        )
+        for part, seconds, name in parts:
+            thread = threading.Thread(target=part, daemon=True)
+            thread.start()
+            thread.join(seconds)
+            if thread.is_alive():
+                self._unchecked.append(f"the rest of {name}, whose files did not answer in {seconds:.0f} s")
+        return replace(
+            self._machine,
+            binaries=tuple(self._binaries),
+            libraries=tuple(self._libraries),
+            torch_lacks=tuple(self._linking.lacks) if self._linking else (),
+            unchecked=(*self._machine.unchecked, *self._unchecked, *self._walk.left_out),
+        )
+
+    def _environment(self) -> None:
+        self._owners = Owners(self._machine.packages)
+        paths = [path for root in self._installed_roots() for path in self._walk.binaries(root, ENVIRONMENT, False)]
+        self._index(paths)
+        self._follow_the_loader()
+        # conda and distributions keep torch's libraries outside its package.
+        for path in [*paths, *(library.path for library in self._libraries)]:
+            self._read(path, "environment", "")
+
+    def _installed_roots(self) -> list[str]:
+        folders = {os.path.dirname(package.info) for package in self._machine.packages if _installed(package.info)}
+        return [root for root in self._machine.python.path if root in folders or root.endswith("-packages")]
+
+    def _cache_and_projects(self) -> None:
+        found = []
+        for root, place, package in self._own_roots():
+            too_wide = os.path.realpath(root) in (os.path.realpath(os.path.expanduser("~")), os.path.abspath(os.sep))
+            if too_wide and root == self._project:
+                self._unchecked.append(f"the folders under {root}. To scan a project, run cudawhy in its own folder")
+            bounds = PROJECT._replace(depth=0) if too_wide else PROJECT
+            paths = list(self._walk.binaries(root, bounds, project=True))
+            found += [(path, place, package, root) for path in paths if place != "cache" or self._in_use(path, root)]
+        self._index([path for path, *_ in found])
+        for path, place, package, root in found:
+            self._read(path, place, package, root)
+
+    def _own_roots(self) -> Iterator[tuple[str, str, str]]:
+        machine = self._machine
+        if machine.extension_cache:
+            yield machine.extension_cache, "cache", ""
+        for package in machine.packages:
+            if package.editable and package.source.startswith("file:"):
+                yield re.sub(r"^/(?=\w:)", "", unquote(urlsplit(package.source).path)), "project", package.name
+        if self._project:
+            yield self._project, "project", ""
+        installed = self._installed_roots()
+        for root in machine.python.path:  # PYTHONPATH, and `setup.py develop`
+            if root not in installed and not re.search(r"(?i)[\\/](python\d\.\d+t?|lib-dynload|DLLs|Lib)$", root):
+                yield from [(root, "project", "")] * (root not in (machine.python.prefix, machine.python.base_prefix))
+
+    def _in_use(self, path: str, cache: str) -> bool:
+        """torch keeps a folder for each Python and CUDA, and looks in no other."""
+        folder = os.path.relpath(path, cache).split(os.sep)[0]
+        python = "".join(self._machine.python.version.split(".")[:2])
+        cuda = self._torch.cuda.replace(".", "") if self._torch else ""
+        ours = rf"py{python}\w?_{'cpu' if cuda == 'None' else 'cu' + cuda}"
+        return not _CACHE_FOLDER.fullmatch(folder) or bool(re.fullmatch(ours, folder))
+
+    def _index(self, paths: list[str]) -> None:
+        for path in paths:
+            self._by_name.setdefault(os.path.basename(path), []).append(path)
+
+    def _follow_the_loader(self) -> None:
+        machine, torch = self._machine, self._torch
+        try:
+            if torch and machine.host.system == "Linux":
+                self._linking = LinuxLinking(torch, machine.python, machine.host.variables)
+            elif torch and machine.host.system == "Windows":
+                self._linking = WindowsLinking(torch, machine.python, os.environ)
+        except (InputError, OSError) as error:
+            self._unchecked.append(f"which libraries torch loads: {error}")
+        for choice in self._linking.chosen if self._linking else ():
+            if NVIDIA_FILE.fullmatch(choice.name) or TORCH_OWN_FILE.fullmatch(choice.name):
+                self._libraries.append(self._library(choice))
+
+    def _library(self, choice: Choice) -> LoadedLibrary:
+        real = os.path.realpath(choice.path)
+        owners = [package.name for package in self._owners.claiming(real)]
+        library = LoadedLibrary(choice.name, real, choice.found_by, choice.entry, next(iter(owners), ""))
+        if len(set(owners)) > 1:
+            return replace(library, shadows=real, shadowed_package=next(name for name in owners if name != owners[0]))
+        assert self._torch
+        beside = os.path.dirname(self._torch.folder)
+        homes = tuple(os.path.join(beside, name, "") for name in ("torch", "nvidia", "cusparselt"))
+        own = [os.path.realpath(path) for path in self._by_name.get(choice.name, ()) if path.startswith(homes)]
+        if not own or real in own or _same_bytes(own[0], real):
+            return library
+        return replace(library, shadows=own[0], shadowed_package=self._owners.name(own[0]))
+
+    def _read(self, path: str, place: str, package: str, root: str = "") -> None:
+        try:
+            status = os.stat(path)
+            identity = (status.st_dev, status.st_ino)
+            if identity in self._files or len(self._files) >= _MAX_FILES:
+                return
+            self._files.add(identity)
+            if not _NOT_FOR_US.match(bytes_of(path, 64)) and (binary := self._binary(path)):
+                package = package or self._owners.name(path)
+                self._binaries.append(replace(binary, place=place, package=package, build_file=_build_file(path, root)))
+        except (InputError, OSError) as error:
+            reason = error.strerror if isinstance(error, OSError) else str(error).removeprefix(f"{path}: ")
+            if all(lack.provider != os.path.realpath(path) for lack in (self._linking.lacks if self._linking else ())):
+                self._unchecked.append(f"{path}: {reason}")
+
+    def _binary(self, path: str) -> Binary | None:
+        code = gpu_code(path)
+        is_elf = bytes_of(path, len(ELF_64_LITTLE_ENDIAN)) == ELF_64_LITTLE_ENDIAN
+        name = os.path.basename(path)
+        is_torch = TORCH_OWN_FILE.fullmatch(name) or (self._torch and path.startswith(self._torch.folder + os.sep))
+        uses_torch = not is_torch and not NVIDIA_FILE.fullmatch(name) and _uses_torch(Elf(path) if is_elf else Pe(path))
+        if not (code.fat_binaries or uses_torch):
+            return None
+        native = is_elf == (self._machine.host.system == "Linux")
+        lacks = []
+        if uses_torch and native and self._linking and self._linking.chosen and not self._linking.lacks:
+            lacks = self._linking.lacks_of(path, self._by_name)
+        lists = {" ".join(map(str, sorted(targets))): count for targets, count in code.fat_binaries.most_common()}
+        return Binary(path, code=lists, ptx_isa=dotted(code.ptx_isa), uses_torch=uses_torch, lacks=tuple(lacks))
+
+
+def _installed(info: str) -> bool:
+    """An .egg-info may also lie in a project's own folder."""
+    return not info.endswith(".egg-info")
+
+
+def _uses_torch(library: Elf | Pe) -> bool:
+    if any(TORCH_OWN_FILE.fullmatch(name) for name in library.needed):
+        return True
+    # Extensions for torch before 1.5 name none of its libraries, and count on finding its symbols.
+    symbols = library.imports if isinstance(library, Elf) else ()
+    return any(TORCH_OWN_SYMBOL.match(symbol.decode("latin-1")) for symbol in symbols)
+
+
+def _same_bytes(one: str, other: str) -> bool:
+    sample = 1 << 20
+    return os.path.getsize(one) == os.path.getsize(other) and bytes_of(one, sample) == bytes_of(other, sample)
+
+
+def _build_file(path: str, root: str) -> str:
+    folder = os.path.dirname(path)
+    while root and len(folder) >= len(root.rstrip(os.sep)):
+        is_output = os.path.exists(os.path.join(folder, "CMakeCache.txt"))
+        for name in () if is_output else _BUILD_FILES:
+            if os.path.isfile(os.path.join(folder, name)):
+                return os.path.join(folder, name)
+        if folder == (folder := os.path.dirname(folder)):
+            break
+    return ""

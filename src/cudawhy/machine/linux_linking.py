@@ -1,0 +1,98 @@
+"""Which libraries and symbols torch and its extensions would fail to find on Linux."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_SYMBOL, stem_of
+from cudawhy.machine.glibc_loader import Loaded, Process
+from cudawhy.machine.ld_cache import cached_libraries
+from cudawhy.machine.linking import Choice, one_for_all
+from cudawhy.machine.torch_import import import_torch
+from cudawhy.model.machine import Interpreter, Lack, Module
+
+# NVIDIA's libraries begin their symbols with their own name, bar the runtime's "cuda".
+_FAMILY = re.compile(rb"(?:_+|_ZN\w{0,3}?)?(cublasLt|cublas|cudnn|cusparseLt|cusparse|cusolver|cufft|curand|cupti|nccl"
+                     rb"|nvJitLink|nvrtc|nvshmem|cuda(?=[A-Z]))")  # fmt: skip
+
+
+class LinuxLinking:
+    def __init__(self, torch: Module, interpreter: Interpreter, variables: Mapping[str, str]) -> None:
+        python = Process(interpreter.executable, variables, cached_libraries())
+        self._process, objects, self.lacks = import_torch(python, torch, interpreter)
+        self.chosen = [Choice(_name(one), one.path, one.found_by, one.entry) for one in objects]
+        if not self.lacks:
+            for loaded in objects:
+                if _is_ours(loaded) or loaded.path.startswith(torch.folder + os.sep):
+                    self.lacks += _versions_lacking(loaded, self._process) or _cuda_lacking(loaded, self._process)
+                    self.lacks += [] if NVIDIA_FILE.fullmatch(_name(loaded)) else self._mixed_torch(loaded, torch)
+
+    def _mixed_torch(self, loaded: Loaded, torch: Module) -> list[Lack]:
+        """Comparing all of torch's symbols is slow, and needless while its files come from one folder."""
+        own = [one for one in self._process.objects if TORCH_OWN_FILE.fullmatch(_name(one))]
+        home = os.path.realpath(os.path.join(torch.folder, "lib"))
+        strangers = [one for one in own if os.path.dirname(os.path.realpath(one.path)) != home]
+        return _torch_lacking(loaded, own, strangers[0].path) if strangers else []
+
+    def lacks_of(self, extension: str, elsewhere: Mapping[str, Sequence[str]]) -> list[Lack]:
+        process = self._process.fork()
+        attempt = process.open(extension)
+        lacks, objects = [], [*attempt.new]
+        for lack in attempt.lacks:
+            copies = elsewhere.get(lack.name, ()) if lack.kind == "library" else ()
+            if copies and not TORCH_OWN_FILE.fullmatch(lack.name):
+                objects += process.open(max(copies, key=lambda path: len(os.path.commonpath([path, extension])))).new
+            else:
+                lacks.append(lack)
+        if lacks or not objects:
+            return lacks
+        first = objects[0]
+        return (
+            _torch_lacking(first, process.objects) or _versions_lacking(first, process) or _cuda_lacking(first, process)
+        )
+
+
+def _name(loaded: Loaded) -> str:
+    return loaded.elf.soname or os.path.basename(loaded.path)
+
+
+def _is_ours(loaded: Loaded) -> bool:
+    return bool(NVIDIA_FILE.fullmatch(_name(loaded)) or TORCH_OWN_FILE.fullmatch(_name(loaded)))
+
+
+def _undefined(symbols: Iterable[bytes], scope: Iterable[Loaded]) -> list[bytes]:
+    left = list(symbols)
+    for loaded in sorted(scope, key=lambda loaded: not _is_ours(loaded)):
+        if not left:
+            break
+        left = [symbol for symbol in left if symbol not in loaded.elf.exports]
+    return left
+
+
+def _torch_lacking(loaded: Loaded, scope: Iterable[Loaded], provider: str = "") -> list[Lack]:
+    wanted = [symbol for symbol in loaded.elf.imports if TORCH_OWN_SYMBOL.match(symbol.decode("latin-1"))]
+    return one_for_all(loaded.path, [os.fsdecode(symbol) for symbol in _undefined(wanted, scope)], provider)
+
+
+def _cuda_lacking(loaded: Loaded, process: Process) -> list[Lack]:
+    nvidia = [one for one in process.objects if NVIDIA_FILE.fullmatch(_name(one)) and one is not loaded]
+    needed = [one for one in nvidia if _name(one) in loaded.elf.needed]
+    wanted = [symbol for symbol in loaded.elf.imports if _FAMILY.match(symbol)] if needed else []
+    by_provider: dict[str, list[str]] = {}
+    for symbol in _undefined(_undefined(wanted, nvidia), process.objects):
+        family = _FAMILY.match(symbol)
+        assert family
+        providers = [one for one in needed if stem_of(_name(one)).startswith(family[1].decode())]
+        if providers:
+            provider = min(providers, key=lambda one: (one.found_by in ("RPATH", "RUNPATH"), len(_name(one))))
+            by_provider.setdefault(provider.path, []).append(os.fsdecode(symbol))
+    return [lack for provider, symbols in by_provider.items() for lack in one_for_all(loaded.path, symbols, provider)]
+
+
+def _versions_lacking(loaded: Loaded, process: Process) -> list[Lack]:
+    """A library with no versions at all is only warned of."""
+    for library, version in loaded.elf.versions_needed:
+        provider = process.named(library)
+        if provider and provider.elf.versions and version not in provider.elf.versions:
+            return [Lack(loaded.path, "version", version, provider.path)]
+    return []

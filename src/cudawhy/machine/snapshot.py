@@ -1,0 +1,59 @@
+"""Writes a `Machine` as JSON, and reads one back."""
+
+import json
+import os
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from cudawhy.model.errors import InputError
+from cudawhy.model.machine import Machine
+from cudawhy.probe.files import bytes_of
+
+FORMAT = 1
+_KEY = "cudawhy_snapshot"  # sorts first, so a file is known by its opening even after `jq -S`
+
+
+def check_destination(path: str) -> None:
+    """Before the check, so that its time is not lost. Only an earlier snapshot is overwritten."""
+    folder = os.path.dirname(path) or "."
+    if not path or os.path.isdir(path):
+        raise InputError(f"--save takes a file's name; got '{path}'")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise InputError(f"cannot write {path}: {'permission denied' if os.path.isdir(folder) else 'no such folder'}")
+    if (opening := bytes_of(path, 200)) and _KEY.encode() not in opening:
+        raise InputError(f"--save would overwrite {path}, which is no snapshot")
+
+
+def save_snapshot(machine: Machine, path: str) -> None:
+    text = json.dumps({_KEY: FORMAT, "machine": asdict(machine)}, indent=1) + "\n"
+    try:
+        with open(path, "w", encoding="ascii") as file:
+            file.write(text)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def machine_of(fields: Any) -> Machine:
+    """Unknown keys are passed over, so that a later cudawhy may add some without a new format."""
+    try:
+        return msgspec.convert(fields, Machine)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(str(error)) from None
+
+
+def read_snapshot(text: str, name: str) -> Machine:
+    try:
+        document = json.loads(text)
+        number = document.get(_KEY)
+        if isinstance(number, int) and number > FORMAT:
+            raise InputError(f"its format is {number}, and this cudawhy reads up to {FORMAT}. Upgrade cudawhy")
+        if number != FORMAT or "machine" not in document:
+            raise InputError("it has no format number, or no machine")
+        return machine_of(document["machine"])
+    except json.JSONDecodeError as error:
+        reason = f"it is cut short or damaged at line {error.lineno}. Save it again with `cudawhy check --save`"
+    except (ValueError, RecursionError) as error:
+        reason = str(error)
+    raise InputError(f"cannot read the snapshot {name}: {reason}")

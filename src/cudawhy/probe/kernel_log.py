@@ -1,0 +1,78 @@
+"""The driver's lines in the kernel log since this boot, from the first source that may be read."""
+
+import os
+import re
+import time
+from typing import Any, Dict, List, Optional, Tuple
+
+from .children import run
+from .files import on_host
+
+_OURS = re.compile(r"NVRM|SXid|nvidia[-_ :]|nouveau")
+_STAMPED = re.compile(r"\[ *(\d+\.\d+)\] (.*)")
+_RECORD = re.compile(r"\d+,\d+,(\d+),[^;]*;(.*)")  # Documentation/ABI/testing/dev-kmsg
+_SOURCES = (("dmesg", "dmesg"), ("/dev/kmsg", ""), ("journalctl -k", "journalctl -kq --no-pager -o short-monotonic"))
+_MAX_LINES = 400
+_MAX_RECORDS = 1000000
+
+Stamped = List[Tuple[Optional[float], str]]
+
+
+def read(timeout: float) -> Dict[str, Any]:
+    for source, command in _SOURCES:
+        found = _printed(command.split(), timeout) if command else _records()
+        if found:
+            now = time.monotonic()  # like the kernel's stamps, it stands still in suspend
+            return {
+                "source": source,
+                "lines": [
+                    {"age": None if stamp is None else max(now - stamp, 0.0), "text": text}
+                    for stamp, text in _thinned([line for line in found if _OURS.search(line[1])])
+                ],
+            }
+    return {}
+
+
+def _printed(command: List[str], timeout: float) -> Stamped:
+    try:
+        outcome = run(command, timeout)
+    except OSError:
+        return []
+    rows = outcome.text.splitlines() if outcome.status == 0 else []
+    matches = ((_STAMPED.match(row), row) for row in rows)
+    return [(float(m.group(1)), re.sub(r"^\S+ kernel: ", "", m.group(2))) if m else (None, row) for m, row in matches]
+
+
+def _records() -> Stamped:
+    try:
+        descriptor = os.open(on_host("/dev/kmsg"), os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+    except OSError:
+        return []
+    data = []
+    try:
+        for _ in range(_MAX_RECORDS):
+            try:
+                data.append(os.read(descriptor, 8192))
+            except BrokenPipeError:  # the record was overwritten, and the next read goes on
+                continue
+            except OSError:
+                break
+            if not data[-1]:
+                break
+    finally:
+        os.close(descriptor)
+    matches = map(_RECORD.match, b"".join(data).decode("utf-8", "replace").splitlines())
+    return [(int(match.group(1)) / 1e6, match.group(2)) for match in matches if match]
+
+
+def _thinned(lines: Stamped) -> Stamped:
+    """Keeps the first and last of each kind, so that a flood of one Xid cannot push out the one that began it."""
+    ends: Dict[str, List[int]] = {}
+    for index, (_, text) in enumerate(lines):
+        xid = re.search(r"S?Xid \([^)]*\): \d+", text)
+        address = re.search(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}", text)
+        kind = xid.group() if xid else re.sub(r"0x\w+|\d+", "", text) + (address.group() if address else "")
+        ends.setdefault(kind, [index, index])[1] = index
+    kept = {index for pair in ends.values() for index in pair}
+    by_worth = sorted(kept, key=lambda index: ("Xid" in lines[index][1], index))
+    return [(lines[index][0], lines[index][1][:500]) for index in sorted(by_worth[-_MAX_LINES:])]

@@ -1,0 +1,128 @@
+"""This interpreter and its packages, from their files alone: nothing of theirs is imported."""
+
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from typing import Any, Dict, Iterator, List, Optional
+
+from .files import names_in, text_of
+
+_TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+_NEEDS_KEPT = re.compile(r"(?i)(torch|cuda-toolkit|nvidia[-_][\w-]+)(?![\w.-])")
+_CONDA_KEPT = re.compile(r"(pytorch|libtorch|torchvision|torchaudio|cpuonly)-\d")
+_METADATA_HEAD = 200000
+
+
+def interpreter() -> Dict[str, Any]:
+    on_path = shutil.which("python")
+    uv = re.search(r"(?m)^uv *=", text_of(os.path.join(sys.prefix, "pyvenv.cfg")))
+    conda = os.path.isdir(os.path.join(sys.prefix, "conda-meta"))
+    return {
+        "executable": sys.executable,
+        "version": "{}.{}.{}".format(*sys.version_info[:3]),
+        "prefix": sys.prefix,
+        "base_prefix": sys.base_prefix,
+        "user_base": sysconfig.get_config_var("userbase") or "",
+        "path": _path(),
+        "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
+        "installer": "conda" if conda else "uv" if uv else "pip",
+        "active": bool(on_path) and _same_place(on_path or "", sys.executable),
+    }
+
+
+def _same_place(one: str, other: str) -> bool:
+    """Every venv links to the same program, so the folder counts too."""
+    folders = {os.path.normcase(os.path.realpath(os.path.dirname(path))) for path in (one, other)}
+    return len(folders) == 1 and os.path.realpath(one) == os.path.realpath(other)
+
+
+def _path() -> List[str]:
+    return list(dict.fromkeys(os.path.abspath(entry) for entry in sys.path if os.path.isdir(entry)))
+
+
+def torch_family() -> List[Dict[str, Any]]:
+    """The copies that an import would give."""
+    found = []
+    for name in _TORCH_FAMILY:
+        spec = importlib.util.find_spec(name)
+        if spec is None or not spec.submodule_search_locations or not os.path.isfile(spec.origin or ""):
+            continue  # an uninstall may leave an empty folder, which imports as a namespace
+        folder = os.path.dirname(os.path.abspath(spec.origin or ""))
+        text = text_of(os.path.join(folder, "version.py"))
+        values = dict(re.findall(r"""(?m)^(\w+)(?: *:[^=\n]+)? *= *['"]?([\w.+-]+)['"]? *$""", text))
+        found.append(
+            {
+                "name": name,
+                "folder": folder,
+                "version": values.get("__version__", ""),
+                "cuda": values.get("cuda", ""),
+                "other_gpu": next((kind for kind in ("hip", "xpu") if values.get(kind, "None") != "None"), ""),
+            }
+        )
+    return found
+
+
+def installed() -> List[Dict[str, Any]]:
+    return [*(package for folder in _path() for package in _in_folder(folder)), *_from_conda()]
+
+
+def _in_folder(folder: str) -> Iterator[Dict[str, Any]]:
+    for entry in names_in(folder):
+        path = os.path.join(folder, entry)
+        if entry.endswith(".dist-info"):
+            yield _package(path, os.path.join(path, "METADATA"))
+        elif entry.endswith(".egg-info") or entry == "EGG-INFO":
+            yield _package(path, os.path.join(path, "PKG-INFO") if os.path.isdir(path) else path)
+
+
+def _package(info: str, metadata: str) -> Dict[str, Any]:
+    head = text_of(metadata, _METADATA_HEAD).partition("\n\n")[0]
+    fields = re.findall(r"(?m)^(Name|Version|Requires-Dist): *(.*)", head)
+    named, _, numbered = os.path.splitext(os.path.basename(info))[0].partition("-")
+    first = dict(reversed(fields))
+    return {
+        "name": re.sub(r"[-_.]+", "-", first.get("Name", named).strip()).lower(),
+        "version": first.get("Version", numbered.partition("-")[0]).strip(),
+        "info": info,
+        "installer": text_of(os.path.join(info, "INSTALLER"), 100),
+        "requires": [value for key, value in fields if key == "Requires-Dist" and _NEEDS_KEPT.match(value)],
+        **_origin(os.path.join(info, "direct_url.json")),
+    }
+
+
+def _origin(path: str) -> Dict[str, Any]:
+    """Where pip got a package that came from no index (PEP 610). Any password in the address is left out."""
+    try:
+        origin = json.loads(text_of(path))
+        url = re.sub(r"(?<=://)(?!git@)[^/]*@", "", origin["url"]).partition("?")[0]
+        if "vcs_info" in origin:
+            url = "{vcs}+{url}@{commit_id}".format(url=url, **origin["vcs_info"])
+        elif "dir_info" not in origin:
+            return {}
+        url += "#subdirectory=" + origin["subdirectory"] if origin.get("subdirectory") else ""
+        return {"source": url, "editable": bool(origin.get("dir_info", {}).get("editable"))}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _from_conda() -> Iterator[Dict[str, Any]]:
+    folder = os.path.join(sys.prefix, "conda-meta")
+    for entry in names_in(folder):
+        if _CONDA_KEPT.match(entry) and entry.endswith(".json") and entry.count("-") == 2:
+            name, version, build = entry[:-5].split("-")
+            yield {"name": name, "version": version, "build": build, "info": os.path.join(folder, entry), "conda": True}
+
+
+def extension_cache() -> Optional[str]:
+    """Where torch.utils.cpp_extension.load builds (`get_default_build_root` and torch/_appdirs.py)."""
+    if os.environ.get("TORCH_EXTENSIONS_DIR"):
+        return os.path.abspath(os.environ["TORCH_EXTENSIONS_DIR"])
+    if sys.platform == "win32":
+        local = os.environ.get("LOCALAPPDATA")
+        return os.path.join(local, "torch_extensions", "torch_extensions", "Cache") if local else None
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torch_extensions")

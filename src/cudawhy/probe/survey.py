@@ -1,0 +1,66 @@
+"""The probe's entry: looks at everything at once, and reports each part as it is done."""
+
+import os
+import shutil
+import sys
+import threading
+import time
+from typing import Any, Callable, Dict, Optional
+
+from . import host, kernel_log, packages, toolchain
+from .children import ending, report, run_module, tool
+
+_HEARTBEAT = 1.0
+_LONGEST_PART = 4  # in timeouts
+
+
+def main(hardware: bool, timeout: float) -> None:
+    report(python=packages.interpreter(), host=host.describe())
+    parts: Dict[str, Callable[[], Any]] = {
+        "modules": packages.torch_family,
+        "packages": packages.installed,
+        "extension_cache": packages.extension_cache,
+        "toolchain": lambda: toolchain.describe(timeout),
+    }
+    if hardware:
+        parts["nvml"] = lambda: _driver_library("nvml", timeout)
+        parts["cuda"] = lambda: _driver_library("cuda", timeout)
+        parts["smi"] = lambda: _if_present("nvidia-smi", "-L", timeout=timeout)
+        parts["dcgm"] = lambda: _if_present("dcgmi", "health", "--check", timeout=timeout)
+    if hardware and sys.platform.startswith("linux"):
+        parts["kernel"] = host.kernel_view
+        parts["kernel_log"] = lambda: kernel_log.read(timeout)
+    failures = dict.fromkeys(parts, "it did not finish in time")
+
+    def attempt(name: str) -> None:
+        try:
+            report(**{name: parts[name]()})
+            del failures[name]
+        except Exception as error:  # one odd file must not cost the other answers
+            failures[name] = f"{type(error).__name__}: {error}"
+
+    threads = [threading.Thread(target=attempt, args=(name,), daemon=True) for name in parts]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + max(timeout, 3) * _LONGEST_PART
+    for thread in threads:
+        while thread.is_alive() and time.monotonic() < deadline:
+            thread.join(_HEARTBEAT)
+            report()
+    report(failures=dict(failures))
+    os._exit(0)  # a thread may be stuck in the kernel
+
+
+def _driver_library(module: str, timeout: float) -> Dict[str, Any]:
+    """In a process of its own, as a call into a broken driver may crash or never return."""
+    outcome = run_module(sys.executable, module, {}, timeout)
+    answer = outcome.reports
+    if "call" not in answer:
+        raise RuntimeError(outcome.text.rpartition("\n")[2] or "Python " + ending(outcome))
+    if answer["call"]:
+        answer["ending"] = ending(outcome)
+    return answer
+
+
+def _if_present(program: str, *arguments: str, timeout: float) -> Optional[Dict[str, Any]]:
+    return tool([program, *arguments], timeout) if shutil.which(program) else None

@@ -1,0 +1,95 @@
+"""Sorts binaries into the things that a user would rebuild: a package, a project's extension, a cached build."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, file_name, folder_of
+from cudawhy.model.machine import Binary, Machine, Package
+from cudawhy.rules.checking.scene import Scene
+
+_PYTHON_TAG = re.compile(r"\.(?:cpython|cp|pypy)-?\d[\w-]*\.(?:so|pyd)$")
+_CUDA_TAG = re.compile(r"(?<![a-z])cu(?:da)?(\d{2,3})(?!\d)")
+_VARIES = re.compile(
+    r"(?i)(?<![a-z])(?:sm|cc|arch|compute|cu|cuda)_?\d{2,3}[afx]?|[_-]\d{2,3}[af]?\b|volta|turing|ampere|hopper|blackwell"
+    r"|(?<=[a-z_])\d(?=\.(?:so|dll))"
+)
+_BUILD_FOLDER = re.compile(r"[\\/]build[\\/]")
+
+
+class AddOn(NamedTuple):
+    name: str  # empty where no package owns it
+    package: Package | None
+    binaries: list[Binary]
+
+    @property
+    def of(self) -> str:
+        place = {"cache": " in torch's extension cache", "project": " in this project"}.get(self.binaries[0].place, "")
+        return f" of {self.name}" if self.name else place
+
+    @property
+    def from_an_index(self) -> bool:
+        return self.package is not None and not self.package.source
+
+
+def is_foreign(binary: Binary, machine: Machine) -> bool:
+    """Left by another system or Python, so that this one never loads it."""
+    if binary.path.lower().endswith((".dll", ".pyd")) != (machine.host.system == "Windows"):
+        return True
+    tag = _PYTHON_TAG.search(binary.path)
+    return bool(tag and machine.python.suffixes) and not any(tag and tag[0] == one for one in machine.python.suffixes)
+
+
+def add_ons(scene: Scene) -> Iterator[AddOn]:
+    machine = scene.machine
+    torch = scene.torch.folder if scene.torch else None
+    groups: dict[tuple[str, str], list[Binary]] = {}
+    for binary in machine.binaries:
+        name = file_name(binary.path)
+        inside_torch = torch and re.match(re.escape(torch) + r"[\\/]", binary.path)
+        theirs = NVIDIA_FILE.fullmatch(name) or TORCH_OWN_FILE.fullmatch(name) or binary.package.startswith("nvidia-")
+        if not (inside_torch or theirs or binary.package == "torch" or is_foreign(binary, machine)):
+            place = "" if binary.package else binary.build_file or _VARIES.sub("", folder_of(binary.path))
+            groups.setdefault((binary.package, place), []).append(binary)
+    for (name, _), binaries in groups.items():
+        in_use = _for_this_cuda(_without_leftovers(_first_copy(binaries, name, machine), machine), scene)
+        if in_use:
+            yield AddOn(name, machine.package(name), in_use)
+
+
+def _first_copy(binaries: list[Binary], name: str, machine: Machine) -> list[Binary]:
+    """Of a package that is installed in two places, Python imports the first."""
+    homes = list(dict.fromkeys(folder_of(one.info) for one in machine.packages if one.name == name and not one.conda))
+    hidden = tuple(home for home in homes[1:] if not homes[0].startswith(home))
+    return (
+        [binary for binary in binaries if binary.path.startswith(homes[0]) or not binary.path.startswith(hidden)]
+        if homes
+        else binaries
+    )
+
+
+def _without_leftovers(binaries: list[Binary], machine: Machine) -> list[Binary]:
+    """A file in build/ is not the one that is imported, once there is a copy elsewhere."""
+    placed = {file_name(one.path) for one in machine.binaries if not _BUILD_FOLDER.search(_below_its_build_file(one))}
+    return [
+        one
+        for one in binaries
+        if not _BUILD_FOLDER.search(_below_its_build_file(one)) or file_name(one.path) not in placed
+    ]
+
+
+def _below_its_build_file(binary: Binary) -> str:
+    return binary.path.removeprefix(folder_of(binary.build_file)) if binary.build_file else ""
+
+
+def _for_this_cuda(binaries: list[Binary], scene: Scene) -> list[Binary]:
+    """bitsandbytes ships a file for each CUDA, and loads the one that is named for torch's."""
+    wanted = "".join(map(str, scene.setup.torch_cuda))
+    tags = {binary.path: tag[1] for binary in binaries if (tag := _CUDA_TAG.search(file_name(binary.path)))}
+    return [one for one in binaries if tags.get(one.path, wanted) == wanted] if wanted in tags.values() else binaries
+
+
+def variants_of(binary: Binary, binaries: Sequence[Binary]) -> list[Binary]:
+    """Those, itself among them, whose paths differ only by an architecture or a version."""
+    key = _VARIES.sub("", binary.path)
+    return [other for other in binaries if _VARIES.sub("", other.path) == key]

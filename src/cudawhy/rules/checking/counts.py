@@ -1,0 +1,144 @@
+"""Whether every GPU gets from the bus, through the driver and NVML, to CUDA."""
+
+from collections.abc import Iterator
+
+from cudawhy.knowledge.chips import card_of_device
+from cudawhy.knowledge.messages import MESSAGES
+from cudawhy.knowledge.tables import version
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Evidence, Step
+from cudawhy.model.machine import BusDevice
+from cudawhy.rules.checking.hidden import ASK_SLURM, GIVE_THE_GPUS, VARIABLE, first_invalid
+from cudawhy.rules.checking.scene import Outcome, Scene, bus_line, gpus, label, seen
+from cudawhy.rules.fitting.checks import Note
+
+_FIRST_WITH_OPEN_MODULE, _FIRST_WITHOUT_CLOSED_MODULE = (7, 5), (10, 0)  # `open-modules-only`
+
+
+def every_gpu_arrives(scene: Scene) -> Iterator[Outcome]:
+    listed = {gpu.address for gpu in (*scene.managed, *scene.usable)}
+    answered = scene.nvml.status == 0 and not scene.nvml.ending
+    # NVML gives no address for a GPU that it has lost, and that has a finding of its own.
+    nameless = sum(not gpu.address for gpu in scene.nvml.gpus)
+    absent = [device for device in scene.on_bus if device.address not in listed]
+    for device in absent:
+        if not device.answers and device.driver != "vfio-pci":
+            evidence = [bus_line(device), seen("PCI bus", "its registers read as all ones")]
+            summary = MESSAGES["off-bus"].summary
+            yield scene.finding(Cause.GPU_FELL_OFF_BUS, Confidence.CERTAIN, summary, evidence, gpu=device.address)
+        elif scene.kernel.version and device.driver != "nvidia":
+            yield from _not_taken(device, scene)
+        elif answered and not scene.fenced and len(absent) > nameless:
+            yield _missing(device, "the driver has taken a GPU, and cannot start it", scene)
+    yield from _between_nvml_and_cuda(scene)
+    yield from _as_many_as_expected(scene)
+
+
+def _tally(scene: Scene) -> Evidence:
+    counts = {
+        "on the PCI bus": len(scene.on_bus) if scene.kernel.bus is not None and not scene.host.wsl else None,
+        "in the driver": len(scene.kernel.gpus) if scene.kernel.version else None,
+        "in NVML": sum(not gpu.status for gpu in scene.managed) if scene.nvml.status == 0 else None,
+        "in CUDA": len(scene.usable),
+    }
+    return seen("GPUs", ", ".join(f"{count} {where}" for where, count in counts.items() if count is not None))
+
+
+def _missing(device: BusDevice, summary: str, scene: Scene) -> Outcome:
+    evidence = [bus_line(device), _tally(scene)]
+    return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence, gpu=device.address)
+
+
+def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Outcome]:
+    card, number = card_of_device(device.id), scene.kernel.version
+    name = f"the {card.name if card else 'GPU'} at {device.address}"
+    drivers = scene.setup.with_cards([card] if card else []).drivers
+    cause, why = Cause.GPU_TOO_OLD, ""
+    if device.driver:
+        yield from [Note(f"CUDA cannot use {name}: {device.driver} has it.")] if scene.usable else []
+        return
+    if card and drivers.too_new(version(number) or (0,)):
+        why = f"driver {number} has dropped {name}: the last to run it is {drivers.last}"
+    elif card and scene.kernel.open_module and card.capabilities[0] < _FIRST_WITH_OPEN_MODULE:
+        why = f"the driver's open kernel module cannot run {name}, which needs the proprietary one"
+    elif card and not drivers.holds(version(number)):
+        cause, why = Cause.DRIVER_TOO_OLD, f"{name} needs driver {drivers.least()} or later, and this is {number}"
+    if not why:
+        yield _missing(device, "a GPU is on the PCI bus, and the driver has not taken it", scene)
+    elif scene.usable:  # as where an old card only drives the screen
+        yield Note(f"One card is unused: {why}.")
+    else:
+        fix = [Step(f"Install driver {drivers}, with the kernel module that this card needs, and reboot.")]
+        yield scene.finding(cause, Confidence.CERTAIN, why, [bus_line(device)], fix, gpu=device.address)
+
+
+def needs_the_open_module(scene: Scene) -> Iterator[Outcome]:
+    cards = [(device, card) for device in scene.on_bus if (card := card_of_device(device.id))]
+    listed = {gpu.address for gpu in scene.managed}
+    for device, card in cards if scene.kernel.open_module is False and not scene.fenced else ():
+        if card.capabilities[0] >= _FIRST_WITHOUT_CLOSED_MODULE and device.address not in listed:
+            branch = version(scene.kernel.version)[:1] or ("BRANCH",)
+            fix = [
+                Step("Install the open one, and reboot. On Ubuntu:", f"sudo apt install nvidia-driver-{branch[0]}-open")
+            ]
+            summary = (
+                f"the {card.name} runs only with the driver's open kernel module, and the proprietary one is loaded"
+            )
+            yield scene.finding(
+                Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, [bus_line(device)], fix, gpu=device.address
+            )
+
+
+def _between_nvml_and_cuda(scene: Scene) -> Iterator[Outcome]:
+    value, present = scene.variables.get(VARIABLE), scene.managed
+    if not scene.usable or not present or scene.nvml.ending:
+        return
+    if any(gpu.mig_devices is not None for gpu in present):
+        unsplit = [label(gpu) for gpu in present if gpu.mig_devices == 0]
+        yield from (Note(f"{name} is in MIG mode with no instance, so CUDA cannot use it.") for name in unsplit[:2])
+    elif value is None:
+        shown = {gpu.address for gpu in scene.usable}
+        for gpu in present if len(scene.usable) < len(present) else ():
+            if gpu.address not in shown and not gpu.status:
+                summary = f"nvidia-smi lists {label(gpu)}, and CUDA does not"
+                yield scene.finding(
+                    Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, [_tally(scene)], gpu=gpu.address
+                )
+    elif entry := first_invalid(value, present):
+        count = gpus(len(scene.usable))
+        yield Note(f"{VARIABLE}={value} gives {count}: '{entry}' names none, and CUDA stops reading there.")
+
+
+def _as_many_as_expected(scene: Scene) -> Iterator[Outcome]:
+    expected, count = scene.machine.request.expect_gpus or 0, len(scene.usable)
+    working = [gpu for gpu in scene.managed if not gpu.status]
+    if any(gpu.mig_devices for gpu in working):  # CUDA shows a process only some of the instances
+        count = max(count, len(working))
+    if not scene.usable or count >= expected:
+        return
+    summary, evidence = f"{expected} GPUs are expected, and CUDA sees {count}", [_tally(scene)]
+    broken = len(scene.managed) > len(working) or any(not device.answers for device in scene.on_bus)
+    if VARIABLE in scene.variables and len(working) >= expected:
+        fix = (
+            [ASK_SLURM]
+            if scene.in_slurm_job
+            else [Step("Clear it, or name all the GPUs in it.", scene.unset(VARIABLE))]
+        )
+        evidence.append(scene.variable(VARIABLE))
+        yield scene.finding(
+            Cause.GPU_HIDDEN, Confidence.CERTAIN, f"{summary}: {VARIABLE} hides the rest", evidence, fix
+        )
+    elif scene.fenced and len(scene.on_bus) >= expected and not broken and not _given_enough(scene, expected):
+        ask = Step(ASK_SLURM.text, f"srun --gres=gpu:{expected} cudawhy check")
+        fix = [ask if scene.in_slurm_job else GIVE_THE_GPUS.get(scene.host.container, GIVE_THE_GPUS["Docker"])]
+        summary += f": the {'job' if scene.in_slurm_job else 'container'} seems to have been given only some"
+        yield scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, summary, evidence, fix)
+    else:
+        yield scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence)
+
+
+def _given_enough(scene: Scene, expected: int) -> bool:
+    given = version(scene.variables.get("SLURM_GPUS_ON_NODE", ""))
+    if scene.in_slurm_job:
+        return given >= (expected,)
+    return sum(file.path[-1].isdigit() for file in scene.kernel.device_files) >= expected

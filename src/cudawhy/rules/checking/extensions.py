@@ -1,0 +1,132 @@
+"""Extensions and companions that were built for another torch."""
+
+import re
+from collections.abc import Iterator
+
+from cudawhy.knowledge.libraries import NVIDIA_FILE, OPTIONAL_KERNELS, TORCH_OWN_FILE, file_name
+from cudawhy.knowledge.tables import capability, dotted, version
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.model.facts import Topic
+from cudawhy.model.machine import Binary, Lack, Package
+from cudawhy.rules.checking.add_ons import AddOn, add_ons, variants_of
+from cudawhy.rules.checking.rebuilding import rebuilding
+from cudawhy.rules.checking.requirements import unmet
+from cudawhy.rules.checking.scene import Outcome, Scene, seen
+from cudawhy.rules.fitting.checks import Note
+from cudawhy.rules.loader import NEWER_CPP_RUNTIME, rebuild_steps
+
+_COMPANIONS = ("torchvision", "torchaudio")
+_MAX_FILES_SHOWN = 3
+
+
+def lack_line(lack: Lack) -> Evidence:
+    provider = lack.provider or "torch"
+    if lack.kind == "damaged":
+        return seen(lack.provider, lack.name)
+    if lack.kind == "library":
+        return seen(lack.file, f"needs {lack.name}, which the loader cannot find")
+    more = f" and {lack.count - 1} more" if lack.count > 1 else ""
+    return seen(lack.file, f"needs {lack.kind} {lack.name[:160]}{more}, which {provider} lacks")
+
+
+def built_for_this_torch(scene: Scene) -> Iterator[Outcome]:
+    if scene.torch is None:
+        return
+    judged = {
+        add_on.name or add_on.binaries[0].path: (add_on, _will_not_load(add_on, scene)) for add_on in add_ons(scene)
+    }
+    for name in _COMPANIONS:
+        if finding := _companion(name, scene, judged.pop(name, (None, None))[1]):
+            yield finding
+    for add_on, finding in judged.values():
+        if finding:
+            yield finding if add_on.name not in OPTIONAL_KERNELS else Note(f"{finding.summary}. It runs without them.")
+        elif (
+            add_on.package
+            and any(one.uses_torch for one in add_on.binaries)
+            and (pin := _other_release(add_on.package, scene))
+        ):
+            yield Note(
+                f"{add_on.name} asks for {pin}. Its binaries find every symbol in this torch, but may misbehave."
+            )
+
+
+def _matters(lack: Lack) -> bool:
+    """Packages ship plug-ins for libraries such as FFmpeg, and load only those that they can."""
+    return lack.kind != "library" or bool(TORCH_OWN_FILE.fullmatch(lack.name) or NVIDIA_FILE.fullmatch(lack.name))
+
+
+def _lack_of(binary: Binary) -> Lack | None:
+    lacks = [lack for lack in binary.lacks if _matters(lack) and lack.kind != "damaged"]
+    return min(lacks, key=lambda lack: not TORCH_OWN_FILE.fullmatch(lack.name), default=None)
+
+
+def _will_not_load(add_on: AddOn, scene: Scene) -> Finding | None:
+    binaries = add_on.binaries
+    failing = [
+        (one, lack) for one in binaries if (lack := _lack_of(one)) and all(map(_lack_of, variants_of(one, binaries)))
+    ]
+    if not failing:
+        return None
+    (binary, lack), setup = failing[0], scene.setup
+    who, torch = f"{file_name(binary.path)}{add_on.of}", f"torch {setup.torch_name}"
+    cause, fix = Cause.EXTENSION_ABI_MISMATCH, rebuilding(add_on, binary, scene)
+    sure = binary.place != "cache"  # torch may notice by itself that a cached build is stale
+    if setup.cpu_build and (re.search("(?i)cuda", lack.name) or NVIDIA_FILE.fullmatch(lack.name)):
+        cause, summary, fix = Cause.CPU_ONLY_BUILD, f"{who} needs a CUDA build of torch", []
+    elif lack.kind == "version" and re.match("GLIBCXX|CXXABI", lack.name):
+        cause, fix = Cause.HOST_COMPILER_UNSUPPORTED, list(NEWER_CPP_RUNTIME)
+        summary = f"{who} was compiled with a newer g++ than the C++ runtime (libstdc++) that is loaded"
+    elif lack.kind == "version" and not NVIDIA_FILE.fullmatch(file_name(lack.provider)):
+        summary = f"{who} was built on a system with a newer {file_name(lack.provider)}"
+    elif lack.provider or NVIDIA_FILE.fullmatch(lack.name):
+        own = re.match(r"(?:lib)?cu(?:dart|blas)\w*?(?:\.so\.|64_)(\d\d)", lack.name)
+        other_cuda = bool(lack.provider) or bool(own and setup.torch_cuda[:1] != (int(own[1]),))
+        cause, sure = Cause.TOOLKIT_MISMATCH if other_cuda else Cause.LIBRARY_MISSING, False  # it may load its own
+        summary = f"{who} was built for another CUDA than {torch}" if other_cuda else f"{who} cannot find {lack.name}"
+    else:
+        summary = f"{who} was built against another torch, and cannot be loaded with {torch}"
+    evidence = [*(lack_line(one) for _, one in failing[:_MAX_FILES_SHOWN]), *scene.lines_on(Topic.TORCH)]
+    next_step = None if sure else "Import torch and then the extension. An ImportError that names this confirms it."
+    return scene.finding(cause, Confidence.CERTAIN if sure else Confidence.LIKELY, summary, evidence, fix, next_step)
+
+
+def _other_release(package: Package, scene: Scene) -> str:
+    """Its pin, where that asks for another minor release. torch keeps its binary interface within one."""
+    for _, pin in unmet(package, {"torch": scene.setup.torch_name.partition("+")[0]}, scene.machine):
+        if version(pin.lstrip("=~"))[:2] != scene.setup.torch[:2]:
+            return f"torch{pin}"
+    return ""
+
+
+def _companion(name: str, scene: Scene, unloadable: Finding | None) -> Finding | None:
+    module, package, setup = scene.machine.module(name), scene.machine.package(name), scene.setup
+    if module is None:
+        return unloadable
+    evidence = [seen(module.folder, f"{name} {module.version}"), *scene.lines_on(Topic.TORCH)]
+    fix, tag = rebuild_steps(scene.case, name), module.version.partition("+")[2]
+    cuda, own = capability(tag) if re.fullmatch(r"cu\d+", tag) else (), setup.torch_cuda
+    pin = _other_release(package, scene) if package else ""
+    if pin:
+        summary = (
+            f"{name} {module.version} was built for {pin.replace('==', ' ')}, and torch {setup.torch_name} is installed"
+        )
+        proof = [*evidence, *(unloadable.evidence[:1] if unloadable else ())]
+        confidence = Confidence.CERTAIN if unloadable else Confidence.LIKELY
+        return scene.finding(Cause.EXTENSION_ABI_MISMATCH, confidence, summary, proof, fix)
+    if cuda and own and (cuda[0] != own[0] or (cuda != own and _refuses_another_minor(name, version(module.version)))):
+        summary = f"{name} was built with CUDA {dotted(cuda)}, and torch with CUDA {dotted(own)}, so it refuses to load"
+        return scene.finding(Cause.TOOLKIT_MISMATCH, Confidence.CERTAIN, summary, evidence, fix)
+    if tag == "cpu" and own and not unloadable:
+        operators = "nms and roi_align" if name == "torchvision" else "rnnt_loss"
+        summary = f"{name} {module.version} was built without CUDA, so operators such as {operators} fail on the GPU"
+        return scene.finding(
+            Cause.CPU_ONLY_BUILD, Confidence.LIKELY, summary, evidence, fix, "Call one on a CUDA tensor."
+        )
+    return unloadable
+
+
+def _refuses_another_minor(name: str, release: tuple[int, ...]) -> bool:
+    """`_check_cuda_version` in each. torchvision, and torchaudio once it kept to torch's stable interface, allow it."""
+    return name == "torchaudio" and (2, 0) <= release < (2, 11)

@@ -1,0 +1,29 @@
+"""What only the build of an extension would trip on. None of it is a finding."""
+
+from collections.abc import Iterator
+
+from cudawhy.model.facts import Topic
+from cudawhy.rules.checking.scene import Outcome, Scene
+from cudawhy.rules.fitting.checks import Fault, Note
+from cudawhy.rules.fitting.question import question_of
+from cudawhy.rules.fitting.toolchain import compiling
+
+
+def future_builds(scene: Scene) -> Iterator[Outcome]:
+    tools, setup = scene.machine.toolchain, scene.setup
+    if not setup.torch_cuda:
+        return
+    lead = "Only if you compile an extension:"
+    if not tools.cuda:
+        if tools.chosen_by in ("CUDA_HOME", "CUDA_PATH"):
+            yield Note(f"{lead} {tools.chosen_by} is {tools.home}, which has no nvcc that runs.")
+        return
+    question = question_of([one for one in scene.settings if one.topic is not Topic.GPU]).with_cards(setup.cards)
+    faults = [outcome.summary for outcome in compiling(question) if isinstance(outcome, Fault)]
+    if not question.release.builds and setup.toolkit[:1] != setup.torch_cuda[:1]:
+        faults.insert(0, f"the toolkit is CUDA {tools.cuda}, and torch was built with another major version")
+    if not tools.compiler and scene.host.system == "Linux":
+        faults.append("there is no C++ compiler")
+    where = f"{tools.home}, through {tools.chosen_by}" if tools.chosen_by else tools.home
+    if faults:
+        yield Note(f"{lead} {'; '.join(faults)}. A build would use {where}; `cudawhy compat` names one that fits.")

@@ -1,0 +1,145 @@
+"""Which binaries have no code for the card, and which of those matter."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from cudawhy.knowledge.libraries import NVIDIA_FILE, OPTIONAL_KERNELS, TORCH_KERNEL_FILES, file_name, stem_of
+from cudawhy.knowledge.tables import Version, dotted, sm, version
+from cudawhy.knowledge.targets import Target, cuda_for_ptx, targets_in
+from cudawhy.knowledge.toolkits import toolkits
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.facts import Topic
+from cudawhy.model.machine import Binary, Machine
+from cudawhy.rules.checking.add_ons import AddOn, add_ons, is_foreign, variants_of
+from cudawhy.rules.checking.rebuilding import rebuilding
+from cudawhy.rules.checking.scene import Outcome, Scene, seen, some
+from cudawhy.rules.commands import driver_step
+from cudawhy.rules.fitting.checks import Note
+
+_NAMED_FOR_A_CARD = re.compile(r"(?i)(?<![a-z])(?:sm|cc|arch|compute)_?\d{2,3}|_\d{2,3}[af]\b|hopper|ampere|blackwell")
+_MAX_FILES_SHOWN = 4
+# Every job needs these, and NVIDIA builds them for all the cards that it supports.
+_CORE = ("cublas", "cudnn_ops", "cudnn_ops_infer")
+
+
+def torch_kernels(machine: Machine) -> Binary | None:
+    torch = machine.module("torch")
+    loaded = {library.path for library in machine.libraries}
+    own = [
+        one
+        for one in machine.binaries
+        if one.code and torch and (one.path in loaded or one.path.startswith(torch.folder))
+    ]
+    return next((one for stem in TORCH_KERNEL_FILES for one in own if stem_of(one.path) == stem), None)
+
+
+def usual_targets(binary: Binary) -> list[Target]:
+    """The list that it was built with. Files of kernels for one special architecture do not count."""
+    lists = sorted(binary.code, key=lambda text: (_is_special(text), -binary.code[text]))
+    return targets_in(lists[0]) if lists else []
+
+
+def _is_special(text: str) -> bool:
+    return all(target.suffix for target in targets_in(text))
+
+
+def _runs(text: str, card: Version) -> bool:
+    return any(target.runs_on(card) for target in targets_in(text))
+
+
+def _has_nothing(binary: Binary, card: Version) -> bool:
+    return not any(_runs(text, card) for text in binary.code)
+
+
+def _fails(binary: Binary, card: Version) -> bool:
+    """A wheel keeps some kernels for certain cards, and picks among them. Most of the general ones must run."""
+    general = {text: count for text, count in binary.code.items() if not _is_special(text)}
+    running = sum(count for text, count in general.items() if _runs(text, card))
+    return _has_nothing(binary, card) or (0 < sum(general.values()) >= 2 * running and not _special_for(binary, card))
+
+
+def _special_for(binary: Binary, card: Version) -> bool:
+    return any(target.suffix and target.runs_on(card) for text in binary.code for target in targets_in(text))
+
+
+def code_line(binary: Binary) -> Evidence:
+    targets = usual_targets(binary)
+    machine_code = ", ".join(str(target) for target in targets if not target.ptx) or "no card"
+    ptx = ", ".join(str(target) for target in targets if target.ptx)
+    return seen(binary.path, f"machine code for {machine_code}; " + (f"PTX for {ptx}" if ptx else "no PTX"))
+
+
+def code_for_the_cards(scene: Scene) -> Iterator[Outcome]:
+    for add_on in add_ons(scene):
+        binaries = [binary for binary in add_on.binaries if binary.code]
+        outcomes = (_judged(add_on, binaries, card, scene) for card in scene.setup.capabilities if binaries)
+        yield from sorted(filter(None, outcomes), key=lambda outcome: not isinstance(outcome, Finding))[:1]
+    for binary in scene.machine.binaries:
+        cards = [card for card in scene.setup.capabilities if binary.code and _has_nothing(binary, card)]
+        if cards and is_foreign(binary, scene.machine) and binary.place == "project":
+            yield Note(f"{binary.path} has no code for {sm(cards[0])}, but it is for another system or Python.")
+
+
+def _judged(add_on: AddOn, binaries: Sequence[Binary], card: Version, scene: Scene) -> Outcome | None:
+    working = [binary for binary in binaries if not _fails(binary, card)]
+    failing = [one for one in binaries if not any(other in working for other in variants_of(one, binaries))]
+    if working or add_on.name in OPTIONAL_KERNELS:
+        failing = [binary for binary in failing if not _is_an_extra(binary, card, add_on)]
+    if not failing:
+        return ptx_too_new([one for one in working if variants_of(one, binaries) == [one]], card, scene, add_on)
+    setup, first = scene.setup, failing[0]
+    certain = (
+        first.place != "cache" and _has_nothing(first, card) and all(len(c.capabilities) == 1 for c in setup.cards)
+    )
+    names = some(list(dict.fromkeys(file_name(binary.path) for binary in failing)), 2)
+    amount = "no code" if _has_nothing(first, card) else "kernels with no code"
+    summary = f"{names}{add_on.of} {'has' if len(failing) == 1 else 'have'} {amount} for {setup.describe(card)}"
+    evidence = [*map(code_line, failing[:_MAX_FILES_SHOWN]), *scene.lines_on(Topic.GPU)]
+    fix = rebuilding(add_on, first, scene)
+    if all(target.arch > card for binary in failing for target in usual_targets(binary)) and add_on.from_an_index:
+        fix.insert(
+            0, Step(f"{add_on.name} may need a newer card. If its documents say so, uninstall it or turn it off.")
+        )
+    confidence = Confidence.CERTAIN if certain else Confidence.LIKELY
+    next_step = None if certain else "Run the part of your program that uses it. 'No kernel image' confirms this."
+    return scene.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, evidence, fix, next_step)
+
+
+def _is_an_extra(binary: Binary, card: Version, add_on: AddOn) -> bool:
+    """A fast path that its package takes only on certain cards, as vLLM does with FlashAttention 3."""
+    targets = usual_targets(binary)
+    if _NAMED_FOR_A_CARD.search("/".join(re.split(r"[\\/]", binary.path)[-2:])) or all(one.suffix for one in targets):
+        return True
+    return add_on.from_an_index and (add_on.name in OPTIONAL_KERNELS or all(one.arch > card for one in targets))
+
+
+def ptx_too_new(binaries: Sequence[Binary], card: Version, scene: Scene, add_on: AddOn | None = None) -> Finding | None:
+    """Unlike machine code, PTX needs a driver as new as the toolkit that wrote it."""
+    setup = scene.setup
+    for binary in binaries:
+        only_ptx = {target.ptx for target in usual_targets(binary) if target.runs_on(card)} == {True}
+        needed = cuda_for_ptx(version(binary.ptx_isa))
+        toolkit = min((kit for kit in toolkits().values() if kit.cuda >= needed), default=None)
+        if not (only_ptx and needed and toolkit):
+            continue
+        first = toolkit.driver[setup.system][:1]
+        if scene.served_cuda < needed if scene.served_cuda else setup.driver and setup.driver[:1] < first:
+            summary = (
+                f"{file_name(binary.path)} has only PTX for {setup.describe(card)}, written by CUDA "
+                f"{dotted(toolkit.cuda)}, which {setup.driver_name} cannot compile"
+            )
+            fix = rebuilding(add_on, binary, scene) if add_on else []
+            fix.append(driver_step(setup.drivers._replace(first=first), setup, "Or " if fix else ""))
+            return scene.finding(Cause.DRIVER_TOO_OLD, Confidence.CERTAIN, summary, [code_line(binary)], fix)
+    return None
+
+
+def nvidia_libraries_lacking(scene: Scene) -> Iterator[tuple[Binary, Version]]:
+    """As where cuDNN was upgraded past the last release for this card."""
+    loaded = {library.path for library in scene.machine.libraries}
+    for binary in scene.machine.binaries:
+        if binary.path in loaded and NVIDIA_FILE.fullmatch(file_name(binary.path)) and stem_of(binary.path) in _CORE:
+            yield from (
+                (binary, card) for card in scene.setup.capabilities if binary.code and _has_nothing(binary, card)
+            )

@@ -1,0 +1,140 @@
+"""Why CUDA sees no GPU at all. The reasons are tried from the deepest, and the first that holds is the answer."""
+
+import re
+from collections.abc import Iterator
+
+from cudawhy.knowledge.libraries import folder_of
+from cudawhy.knowledge.messages import MESSAGES
+from cudawhy.knowledge.nvml import CudaError, FabricState, NvmlError, name_of
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.rules.checking.hidden import hidden_by_the_place, hidden_by_the_variable, no_gpu_here
+from cudawhy.rules.checking.kernel_module import module_not_loaded, versions_differ
+from cudawhy.rules.checking.scene import Outcome, Scene, gpus, seen
+from cudawhy.rules.fitting.checks import Doubt
+
+_WSL_LIBRARIES = "/usr/lib/wsl/"
+
+
+def driver_start(scene: Scene) -> Iterator[Outcome]:
+    if stuck := _stuck(scene):
+        yield stuck
+    elif scene.machine.cuda is None:
+        yield Doubt("CUDA could not be asked for its GPUs")
+    elif not scene.usable:
+        reasons = (_wrong_libcuda, versions_differ, module_not_loaded, hidden_by_the_place, no_gpu_here)
+        later = (hidden_by_the_variable, _fabric, _mig, _no_libcuda, _by_status)
+        yield next(finding for reason in (*reasons, *later) if (finding := reason(scene)))
+    elif mismatch := versions_differ(scene):
+        yield mismatch
+
+
+def _stuck(scene: Scene) -> Finding | None:
+    timeout, smi = scene.machine.request.timeout, scene.machine.smi
+    cut_off = f"gave no answer in {timeout:g} s, and was cut off"
+    libraries = [(name, one) for name, one in (("NVML", scene.nvml), ("CUDA", scene.cuda)) if one.ending]
+    evidence = [seen(name, f"{one.call} {cut_off if one.ending == 'hung' else one.ending}") for name, one in libraries]
+    evidence += [seen(smi.command, cut_off)] if smi and smi.status is None else []
+    if not evidence:
+        return None
+    gpu = next((one.gpu for _, one in libraries if one.gpu), "")
+    if libraries and all(one.ending != "hung" for _, one in libraries):
+        summary, next_step = "the driver's library crashes when it is called", None
+    else:
+        summary = "the driver does not answer" if libraries else "nvidia-smi hangs"
+        next_step = (
+            f"Rerun with --timeout {4 * timeout:g}, as a node with many idle GPUs is slow to wake them. If it still "
+            "hangs, `sudo dmesg -T | cudawhy` says why."
+        )
+    return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, summary, evidence, None, next_step, gpu)
+
+
+def _wrong_libcuda(scene: Scene) -> Finding | None:
+    cuda = scene.cuda
+    evidence = [scene.cuda_said, seen(cuda.path, "loaded as libcuda.so.1")]
+    if cuda.status == CudaError.STUB_LIBRARY:
+        fix = [Step("Delete that libcuda.so.1, or take its folder off the loader's path. Stubs are only for linking.")]
+        if entry := next((one for one in _library_path(scene) if "/stubs" in one or one == folder_of(cuda.path)), ""):
+            fix, evidence = (
+                [scene.without_entry("LD_LIBRARY_PATH", entry)],
+                [*evidence, scene.variable("LD_LIBRARY_PATH")],
+            )
+        summary = MESSAGES["stub-driver"].summary
+        return scene.finding(Cause.LIBRARY_CONFLICT, Confidence.CERTAIN, summary, evidence, fix)
+    # A Linux driver's library has its whole version in its name. WSL's is libcuda.so.1 or .1.1.
+    if scene.host.wsl and re.search(r"\.so\.\d{3}", cuda.path) and not cuda.path.startswith(_WSL_LIBRARIES):
+        fix = [
+            Step(
+                "Remove the Linux driver's packages: WSL uses the driver of Windows.",
+                "sudo apt purge 'libnvidia-compute-*'",
+            ),
+            Step("Restart WSL, from PowerShell.", "wsl --shutdown"),
+        ]
+        summary = "a Linux driver's libcuda is loaded in place of WSL's own"
+        return scene.finding(Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence, fix)
+    return None
+
+
+def _library_path(scene: Scene) -> list[str]:
+    return scene.variables.get("LD_LIBRARY_PATH", "").split(":")
+
+
+def _fabric(scene: Scene) -> Finding | None:
+    if scene.cuda.status != CudaError.SYSTEM_NOT_READY:
+        return None
+    waiting = [gpu for gpu in scene.managed if gpu.fabric_state in (FabricState.NOT_STARTED, FabricState.IN_PROGRESS)]
+    switches = [device for device in scene.kernel.bus or () if device.kind == "switch"]
+    evidence = [scene.cuda_said]
+    evidence += [seen("NVML", f"{gpus(len(waiting))} still waiting to join the fabric")] if waiting else []
+    evidence += [seen("PCI bus", f"{len(switches)} NVSwitch chip(s)")] if switches else []
+    confidence = Confidence.CERTAIN if waiting or switches else Confidence.LIKELY
+    return scene.finding(Cause.FABRIC_MANAGER_DOWN, confidence, MESSAGES["system-not-ready"].summary, evidence)
+
+
+def _mig(scene: Scene) -> Finding | None:
+    if not scene.managed or any(gpu.mig_devices != 0 for gpu in scene.managed):
+        return None
+    fix = [
+        Step("Turn MIG off, to get the whole GPU back. It needs root, and may need a reset.", "sudo nvidia-smi -mig 0"),
+        Step("Or list the sizes of instance, and make some with `nvidia-smi mig -cgi ID -C`.", "nvidia-smi mig -lgip"),
+    ]
+    evidence = [seen("NVML", "MIG mode is enabled, with no MIG device"), scene.cuda_said]
+    summary = "the GPU is in MIG mode, which splits it into instances, and this process has none"
+    return scene.finding(Cause.GPU_HIDDEN, Confidence.CERTAIN, summary, evidence, fix)
+
+
+def _no_libcuda(scene: Scene) -> Finding | None:
+    if not scene.cuda.load_error:
+        return None
+    if not (scene.kernel.version or scene.managed):
+        summary = "no NVIDIA driver is installed"
+        return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, summary, [scene.cuda_said])
+    number = scene.kernel.version or scene.nvml.version
+    branch = number.partition(".")[0]
+    command = (
+        f"sudo apt install libnvidia-compute-{branch}" if branch.isdecimal() and scene.host.system == "Linux" else None
+    )
+    fix = [Step(f"Install the libraries of driver {number}. On Debian the package is libcuda1; on Ubuntu:", command)]
+    summary = "the driver is running, but its CUDA library is not installed, or not where the loader looks"
+    return scene.finding(
+        Cause.LIBRARY_MISSING, Confidence.CERTAIN, summary, [scene.cuda_said], fix if command else None
+    )
+
+
+def _by_status(scene: Scene) -> Finding:
+    nvml, evidence = scene.nvml, [scene.cuda_said]
+    if nvml.status:
+        evidence.append(seen("NVML", f"nvmlInit: {name_of(nvml.status, NvmlError)}"))
+    if nvml.status == NvmlError.UNKNOWN and scene.host.container:
+        return scene.catalogued("nvml-unknown", evidence[-1])
+    if nvml.status == NvmlError.DRIVER_NOT_LOADED:
+        return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, "no NVIDIA driver is running", evidence)
+    if not scene.managed and scene.cuda.status in (0, CudaError.NO_DEVICE):
+        return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, MESSAGES["no-devices-found"].summary, evidence)
+    has_uvm = any(file.path.endswith("-uvm") for file in scene.kernel.device_files)
+    if scene.kernel.version and not has_uvm:
+        where = " Do that on the host, and start the container again." if scene.host.container else ""
+        fix = [Step(f"Load it, and make its device file.{where}", "sudo nvidia-modprobe -u -c 0")]
+        evidence.append(seen("/dev/nvidia-uvm", "does not exist"))
+        return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, MESSAGES["uvm"].summary, evidence, fix)
+    return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, MESSAGES["unknown-at-start"].summary, evidence)

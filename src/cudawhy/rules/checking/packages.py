@@ -1,0 +1,124 @@
+"""Installs that tread on each other: NVIDIA's wheels of other versions, and two copies of torch."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from cudawhy.knowledge.libraries import folder_of, stem_of
+from cudawhy.knowledge.tables import version
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.facts import Topic
+from cudawhy.model.machine import Package
+from cudawhy.rules.checking.gpu_code import code_line, nvidia_libraries_lacking
+from cudawhy.rules.checking.requirements import allows, nvidia_pins
+from cudawhy.rules.checking.scene import Outcome, Scene, seen, some
+from cudawhy.rules.fitting.checks import Note
+from cudawhy.rules.installing import install_steps
+
+_WHEEL_OF = {"cudart": "runtime", "cublaslt": "cublas", "nvtoolsext": "nvtx"}
+_CORE = re.compile("cublas|cudnn|nccl|cusparse|cusolver|cufft|runtime")
+
+
+def _family(wheel: str) -> str:
+    """nvidia-cuda-runtime-cu12 is "runtime"."""
+    return re.sub(r"^nvidia-(cuda-)?|-cu\d+$", "", wheel)
+
+
+def _pinned_again(wheels: Sequence[str], scene: Scene) -> Step:
+    pins, word = nvidia_pins(scene.machine), scene.setup.shell.word
+    names = " ".join(word(name + str(pins[name].specifier)) for name in wheels)
+    return Step(
+        "Install the versions that this torch was made for.", f"{{pip}} install --force-reinstall --no-deps {names}"
+    )
+
+
+def restoring(libraries: Sequence[str], scene: Scene) -> list[Step] | None:
+    stems = {re.split("[_-]", stem_of(name).lower())[0] for name in libraries}
+    families = {_WHEEL_OF.get(stem, stem) for stem in stems}
+    pins = nvidia_pins(scene.machine)
+    # One that is absent hides what it would need in turn.
+    wheels = [name for name in pins if _family(name) in families or not scene.machine.package(name)]
+    return [_pinned_again(wheels, scene)] if wheels else None
+
+
+def reinstalling(scene: Scene) -> list[Step]:
+    return install_steps(scene.setup) or [Step("Uninstall torch until pip finds no more of it, and install it again.")]
+
+
+def mixed_wheels(scene: Scene) -> Iterator[Outcome]:
+    machine, pins = scene.machine, nvidia_pins(scene.machine)
+    overwritten = [one for one in machine.libraries if one.shadows == one.path and one.shadowed_package in pins]
+    if overwritten:
+        first = overwritten[0]
+        summary = f"{first.package} has overwritten files of {first.shadowed_package}, which torch needs"
+        evidence = [
+            seen(one.path, f"both {one.package} and {one.shadowed_package} install it") for one in overwritten[:2]
+        ]
+        fix = [_pinned_again(list(dict.fromkeys(one.shadowed_package for one in overwritten)), scene)]
+        fix.append(Step(f"Keep whatever needs {first.package} in another environment."))
+        yield scene.finding(Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence, fix)
+    off = [one for name, pin in pins.items() if (one := machine.package(name)) and not allows(pin, one.version)]
+    wanted = {one.name: str(pins[one.name].specifier) for one in off}
+    lines = {
+        one.name: seen(one.info, f"{one.name} is {one.version}, and torch asks for {wanted[one.name]}") for one in off
+    }
+    older = [one.name for one in off if _CORE.match(_family(one.name)) and _is_older(one, wanted[one.name])]
+    dropped = [(one, card) for one, card in nvidia_libraries_lacking(scene) if one.package in wanted]
+    for binary, card in dropped[:1]:
+        summary = f"{binary.package} was upgraded to a release with no code for {scene.setup.describe(card)}"
+        evidence = [code_line(binary), lines[binary.package]]
+        yield scene.finding(
+            Cause.GPU_TOO_OLD, Confidence.LIKELY, summary, evidence, [_pinned_again([binary.package], scene)]
+        )
+    if older:
+        summary = (
+            f"{some(older, 2)} {'is' if len(older) == 1 else 'are'} older than torch {scene.setup.torch_name} asks for"
+        )
+        fix = [_pinned_again(list(wanted), scene)]
+        yield scene.finding(
+            Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, [lines[name] for name in older[:3]], fix
+        )
+    elif off and not dropped and not scene.trial_passed:
+        yield Note(
+            f"torch pins other versions of {some(list(wanted))}. Newer ones of the same major version usually work."
+        )
+
+
+def _is_older(package: Package, pin: str) -> bool:
+    least = re.search(r"(?:==|>=|~=)([\d.]*\d)", pin)
+    return bool(least and version(package.version)[:2] < version(least[1])[:2])
+
+
+def two_torches(scene: Scene) -> Iterator[Outcome]:
+    if scene.torch is None:
+        return
+    machine, setup = scene.machine, scene.setup
+    home = folder_of(scene.torch.folder)
+    records = [package for package in machine.packages if package.name == "torch" and not package.conda]
+    here = [package for package in records if folder_of(package.info) == home]
+    conda = next((package for package in machine.packages if package.conda and package.name == "pytorch"), None)
+    by_pip = [package for package in here if package.installer in ("pip", "uv")]
+    in_prefix = home.startswith(machine.python.prefix)
+    # conda's own build records pip as its installer at times, but has no build tag.
+    trodden = conda and by_pip and in_prefix and (version(conda.version) != setup.torch or "+" in setup.torch_name)
+    if trodden or len({package.version for package in here}) > 1:
+        copies = [*([conda] if conda and trodden else []), *here]
+        evidence = [seen(one.info, f"{one.name} {one.version} {one.build}".strip()) for one in copies[:3]]
+        summary = (
+            "pip has installed torch over conda's" if trodden else "two releases of torch are installed in one folder"
+        )
+        next_step = "Run `python -c 'import torch'`. Files left by the other copy may or may not break it."
+        yield scene.finding(
+            Cause.LIBRARY_CONFLICT,
+            Confidence.LIKELY,
+            summary,
+            [*evidence, *setup.origins(Topic.TORCH)],
+            reinstalling(scene),
+            next_step,
+        )
+    own = [one for one in records if one.info.startswith(machine.python.prefix) and version(one.version) != setup.torch]
+    if own and not in_prefix:
+        yield Note(
+            f"The torch in {home} hides this environment's own torch {own[0].version}. "
+            "If that is not meant, uninstall it, or set PYTHONNOUSERSITE=1 and clear PYTHONPATH."
+        )

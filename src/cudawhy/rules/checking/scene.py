@@ -1,0 +1,143 @@
+"""One machine as the rules see it, with the questions that several of them ask."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from cudawhy.knowledge.chips import card_of_device
+from cudawhy.knowledge.nvml import CudaError, NvmlError, name_of
+from cudawhy.knowledge.tables import Version, version
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.facts import Fact, Origin, Setting, Signal, Topic
+from cudawhy.model.machine import BusDevice, DriverLibrary, Gpu, KernelView, Machine
+from cudawhy.rules.case import Case, as_evidence
+from cudawhy.rules.fitting.checks import Doubt, Note
+
+Outcome = Finding | Note | Doubt | Evidence  # evidence by itself is an error that no rule explains
+
+
+class Printed(NamedTuple):
+    """What the readers of logs found in the text that the probe gathered."""
+
+    kernel: Sequence[tuple[Fact, float | None]]  # each with its age
+    smi: Sequence[Fact]
+    dcgm: Sequence[Fact]
+    trials: Mapping[int, Sequence[Fact]]
+
+
+def seen(source: str, text: str, remark: str | None = None) -> Evidence:
+    return Evidence(source, None, text, remark)
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def gpus(count: int) -> str:
+    return f"{count or 'no'} GPU{'s' * (count > 1)}"
+
+
+def label(gpu: Gpu) -> str:
+    return f"GPU {gpu.index}" + (f" ({gpu.name})" if gpu.name else "")
+
+
+def bus_line(device: BusDevice) -> Evidence:
+    card = card_of_device(device.id)
+    name = card.name if card else f"NVIDIA device {device.id}"
+    return seen("PCI bus", f"{device.address} {name}, driver in use: {device.driver or 'none'}")
+
+
+class Scene:
+    def __init__(self, machine: Machine, settings: Sequence[Setting], printed: Printed) -> None:
+        self.machine, self.settings, self.printed = machine, settings, printed
+        self.case = Case(settings)
+        self.setup = self.case.setup
+        self.host, self.variables = machine.host, machine.host.variables
+        self.kernel = machine.kernel or KernelView()
+        self.nvml, self.cuda = machine.nvml or DriverLibrary(), machine.cuda or DriverLibrary()
+        self.torch = machine.module("torch")
+        self.live = not machine.request.gpus
+
+    @cached_property
+    def usable(self) -> list[Gpu]:
+        """Those that a job would see."""
+        return [gpu for gpu in self.cuda.gpus if not gpu.status]
+
+    @cached_property
+    def managed(self) -> list[Gpu]:
+        """Those that nvidia-smi would list, in working order or not."""
+        return [gpu for gpu in self.nvml.gpus if gpu.status != NvmlError.NO_PERMISSION]
+
+    @property
+    def in_slurm_job(self) -> bool:
+        return "SLURM_JOB_ID" in self.variables
+
+    @property
+    def fenced(self) -> bool:
+        """The host may have GPUs that are rightly kept from this process."""
+        return bool(self.host.container or self.host.colab) or self.in_slurm_job
+
+    @property
+    def trial_passed(self) -> bool:
+        """On every kind of card, so torch itself is proven."""
+        passed = {trial.index for trial in self.machine.trials if trial.passed}
+        proven = {gpu.capability for gpu in self.usable if gpu.index in passed}
+        return bool(proven) and all(gpu.capability in proven for gpu in self.usable)
+
+    @property
+    def served_cuda(self) -> Version:
+        """The CUDA of the libcuda that really starts, which a forward-compatibility package raises."""
+        return version(self.cuda.version) if self.cuda.status == 0 and not self.machine.request.driver else ()
+
+    @property
+    def cuda_said(self) -> Evidence:
+        """Where it has no GPU to show."""
+        status = self.cuda.status
+        said = f"cuInit: {name_of(status, CudaError)}" if status else f"it counts {gpus(len(self.usable))}"
+        return seen("CUDA", self.cuda.load_error or said)
+
+    @cached_property
+    def on_bus(self) -> list[BusDevice]:
+        return [device for device in self.kernel.bus or () if device.kind == "gpu"]
+
+    def lines_on(self, *topics: Topic) -> list[Evidence]:
+        return [as_evidence(origin) for origin in self.setup.origins(*topics)]
+
+    def variable(self, name: str) -> Evidence:
+        return seen("environment", f"{name}={self.variables.get(name, '')}")
+
+    def finding(
+        self,
+        cause: Cause,
+        confidence: Confidence,
+        summary: str,
+        evidence: Iterable[Origin | Evidence],
+        fix: Iterable[Step] | None = None,
+        next_step: str | None = None,
+        gpu: str = "",
+    ) -> Finding:
+        return replace(self.case.finding(cause, confidence, summary, (), evidence, fix, next_step), gpu=gpu or None)
+
+    def catalogued(self, key: str, evidence: Evidence, gpu: str = "") -> Finding:
+        """What `explain` says of the message that nvidia-smi would print for this."""
+        signal = Signal(Origin(evidence.source, None, evidence.text), key, gpu=gpu or None)
+        return self.case.as_catalogued([signal])[0]
+
+    def unset(self, name: str) -> str:
+        return {
+            "bash": f"unset {name}",
+            "powershell": f"Remove-Item Env:{name}",
+            "notebook": f"import os; os.environ.pop('{name}')",
+        }[self.setup.shell.kind]
+
+    def without_entry(self, name: str, entry: str) -> Step:
+        """The loader reads its variables once, so a notebook's kernel cannot change them for itself."""
+        separator = " " if name == "LD_PRELOAD" else ":"
+        entries = self.variables.get(name, "").replace(separator, ":").replace(";", ":").split(":")
+        rest = ":".join(one for one in entries if one and one.rstrip("/") != entry.rstrip("/"))
+        command = f"export {name}={self.setup.shell.word(rest)}" if rest else f"unset {name}"
+        where = "the terminal that starts Jupyter" if self.setup.shell.kind == "notebook" else "this shell"
+        text = f"Take {entry or 'the empty entry'} out of {name} in {where}"
+        return Step(f"{text}, and in the profile, module or Dockerfile that puts it there.", command)

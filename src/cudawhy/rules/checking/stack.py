@@ -1,0 +1,48 @@
+"""The machine in a few lines, from the card up."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from cudawhy.knowledge.libraries import stem_of
+from cudawhy.knowledge.tables import dotted, sm
+from cudawhy.model.checkup import Layer
+from cudawhy.model.facts import Topic
+from cudawhy.rules.checking.add_ons import add_ons
+from cudawhy.rules.checking.scene import Scene, gpus, some
+from cudawhy.rules.no_code import listed
+
+_SHOWN = {"cublas": "cuBLAS", "cudnn": "cuDNN", "nccl": "NCCL"}
+
+
+def stack_of(scene: Scene) -> tuple[Layer, ...]:
+    return tuple(Layer(name, text) for name, text in _layers(scene) if text)
+
+
+def _layers(scene: Scene) -> Iterator[tuple[str, str]]:
+    machine, setup, tools = scene.machine, scene.setup, scene.machine.toolchain
+    yield "card", _cards(scene)
+    serves = f", for CUDA up to {dotted(scene.served_cuda)}" if scene.served_cuda else ""
+    yield "driver", setup.value(Topic.DRIVER) and setup.value(Topic.DRIVER) + serves
+    yield "python", f"{machine.python.version}, {machine.python.executable}"
+    archs, _ = setup.architectures(Topic.TORCH_ARCHS)
+    yield "torch", setup.torch_name + (f", with code for {listed(archs)}" if archs else "")
+    shown = [(name, one) for stem, name in _SHOWN.items() for one in machine.libraries if stem_of(one.name) == stem]
+    owners = [(name, machine.package(library.package), library.path) for name, library in shown]
+    yield "libraries", ", ".join(f"{name} {owner.version if owner else path}" for name, owner, path in owners)
+    names = [add_on.name or stem_of(add_on.binaries[0].path).partition(".")[0] for add_on in add_ons(scene)]
+    yield "extensions", some(list(dict.fromkeys(names)), 6)
+    yield (
+        "toolkit",
+        tools.cuda and f"CUDA {tools.cuda}, {tools.home}" + (f", {tools.compiler}" if tools.compiler else ""),
+    )
+    passed = sum(trial.passed for trial in machine.trials)
+    yield "trial", f"a kernel, a matrix product and a convolution are right on {gpus(passed)}" if passed else ""
+
+
+def _cards(scene: Scene) -> str:
+    if not scene.usable:
+        names = (scene.setup.describe(chip).removeprefix("the ") for chip in scene.setup.capabilities)
+        return ", ".join(names) + (", as given by --gpu" if not scene.live and scene.setup.cards else "")
+    kinds = Counter(gpu.name + (f" ({sm(gpu.capability)})" if gpu.capability else "") for gpu in scene.usable)
+    text = ", ".join(f"{count} x {name}" if count > 1 else name for name, count in kinds.items())
+    return text + (f", of {len(scene.managed)} in the machine" if len(scene.managed) > len(scene.usable) else "")

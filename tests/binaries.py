@@ -3,13 +3,19 @@
 import struct
 
 
-def fat_binary(archs=(), ptx=()):
+def fat_binary(archs=(), ptx=(), isa=(8, 0)):
+    """An architecture is a number, or a string such as "90a"."""
     entries = b"".join(
-        struct.pack("<HHIQ12xI32x", kind, 0x101, 64, 8, arch) + b"payload!"
+        struct.pack("<HHIQ8xHHI8xQ16x", kind, 0x101, 64, 8, isa[1], isa[0], int(str(arch).rstrip("af")), _flags(arch))
+        + b"payload!"
         for kind, numbers in ((2, archs), (1, ptx))
         for arch in numbers
     )
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
+
+
+def _flags(arch):
+    return {"a": 0x100000, "f": 0x200000}.get(str(arch)[-1], 0)
 
 
 def elf(section):

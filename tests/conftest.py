@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("machines")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -10,8 +12,22 @@ settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("CUDAWHY_FORBID_SKIPS"):
+    if report.skipped and os.environ.get("CUDAWHY_FORBID_SKIPS") and not item.get_closest_marker("gpu"):
         report.outcome, report.longrepr = "failed", f"skipped, which CI forbids: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """A machine with an empty environment, and no GPU."""
+    from machines import Machine
+
+    return Machine(tmp_path)
+
+
+@pytest.fixture
+def machine(bare):
+    """With torch 2.8.0+cu128, and still no GPU."""
+    return bare.with_torch()

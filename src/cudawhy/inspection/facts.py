@@ -6,7 +6,6 @@ from dataclasses import replace
 from cudawhy.flags import card_settings, stated_settings
 from cudawhy.knowledge.chips import card_of_device
 from cudawhy.knowledge.tables import dotted, sm
-from cudawhy.logs.collect import Collector
 from cudawhy.logs.documents import Document
 from cudawhy.logs.stream import Reading
 from cudawhy.model.checkup import Checkup
@@ -32,9 +31,12 @@ def checkup_of(machine: Machine, flags: Sequence[Setting] = ()) -> Checkup:
 
 
 def _read(name: str, text: str) -> list[Fact]:
+    if not text:
+        return []
+    from cudawhy.logs.collect import Collector  # a healthy machine has little or nothing to read
+
     collector = Collector(Reading())
-    if text:
-        collector.add(Document(name, [text.encode(errors="replace")]))
+    collector.add(Document(name, [text.encode(errors="replace")]))
     return collector.facts
 
 

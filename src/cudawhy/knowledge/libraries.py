@@ -20,7 +20,7 @@ NVIDIA_FILE = re.compile(
 # What is declared inside torch's namespaces, as gcc mangles it. A function that merely takes a Tensor is not.
 TORCH_OWN_SYMBOL = re.compile(
     r"_Z(?:T[VISHW]|GVZ?|Z)?N[KRO]*(?:2at|3c10|5torch|6caffe2|4c10d|8pybind116detail11type_casterIN(?:2at|3c10))"
-    r"|TH(?:P|C|Float|Double|Long|Int)[A-Za-z]|aoti_torch_"
+    r"|TH(?:P|C|Float|Double|Long|Int)[A-Za-z]|(?:aoti_)?torch_"
 )
 # The file that holds most of torch's own kernels, from the newest layout to the oldest.
 TORCH_KERNEL_FILES = ("torch_cuda_cu", "torch_cuda", "torch", "caffe2_gpu")

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
@@ -11,15 +11,16 @@ from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_S
 from cudawhy.knowledge.tables import dotted
 from cudawhy.machine.elf import Elf
 from cudawhy.machine.fatbin import gpu_code
-from cudawhy.machine.linking import Choice, Linking
+from cudawhy.machine.linking import Linking
 from cudawhy.machine.linux_linking import LinuxLinking
 from cudawhy.machine.owners import Owners
 from cudawhy.machine.pe import Pe
 from cudawhy.machine.sections import ELF_64_LITTLE_ENDIAN
+from cudawhy.machine.shadows import loaded_library
 from cudawhy.machine.walk import ENVIRONMENT, PROJECT, Walk, remote_mounts
 from cudawhy.machine.windows_linking import WindowsLinking
 from cudawhy.model.errors import InputError
-from cudawhy.model.machine import Binary, LoadedLibrary, Machine
+from cudawhy.model.machine import Binary, Lack, LoadedLibrary, Machine
 from cudawhy.probe.files import bytes_of
 
 # Files named like libraries that hold no code for CUDA here: other processors' and systems', and linker scripts.
@@ -27,7 +28,8 @@ _NOT_FOR_US = re.compile(rb"\x7fELF(?:\x01|\x02\x02)|\xcf\xfa\xed\xfe|\xca\xfe\x
 _BUILD_FILES = ("make.sh", "setup.py", "build.py", "pyproject.toml", "CMakeLists.txt", "Makefile")
 _CACHE_FOLDER = re.compile(r"py\d+t?_\w+")
 _MAX_FILES = 50_000
-_PROJECT_GRACE = 8  # seconds to read what the walk found
+_PROJECT_GRACE = 4  # seconds, for the cache and editable installs, or a folder that never answers
+_READING_SECONDS = 20
 
 
 class BinaryScan:
@@ -41,28 +43,38 @@ class BinaryScan:
         self._files: set[tuple[int, int]] = set()
         self._linking: Linking | None = None
         self._owners = Owners(())
+        self._own: list[tuple[str, str, str, str]] = []  # of the cache and projects, still to be read
         self._binaries: list[Binary] = []
         self._libraries: list[LoadedLibrary] = []
         self._unchecked: list[str] = []
 
     def run(self) -> Machine:
-        parts = (
-            (self._environment, 2 * ENVIRONMENT.seconds, "the environment"),
-            (self._cache_and_projects, PROJECT.seconds + _PROJECT_GRACE, self._project or "the extension cache"),
-        )
-        for part, seconds, name in parts:
-            thread = threading.Thread(target=part, daemon=True)
-            thread.start()
-            thread.join(seconds)
-            if thread.is_alive():
-                self._unchecked.append(f"the rest of {name}, whose files did not answer in {seconds:.0f} s")
+        own = self._project or "the extension cache"
+        self._attempt(self._environment, 2 * ENVIRONMENT.seconds, "the environment")
+        self._attempt(self._find_own, PROJECT.seconds + _PROJECT_GRACE, own)
+        self._attempt(self._read_own, _READING_SECONDS, own)
         return replace(
             self._machine,
             binaries=tuple(self._binaries),
             libraries=tuple(self._libraries),
-            torch_lacks=tuple(self._linking.lacks) if self._linking else (),
+            torch_lacks=tuple(map(_with_real_paths, self._linking.lacks)) if self._linking else (),
             unchecked=(*self._machine.unchecked, *self._unchecked, *self._walk.left_out),
         )
+
+    def _attempt(self, part: Callable[[], None], seconds: float, name: str) -> None:
+        reasons = [f"its files did not answer in {seconds:.0f} s"]
+
+        def guarded() -> None:
+            try:
+                part()
+                reasons.clear()
+            except Exception as error:  # silence here would read as an all-clear
+                reasons[:] = [f"{type(error).__name__}: {error}"]
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        thread.join(seconds)
+        self._unchecked += [f"the rest of {name}, as {reason}" for reason in reasons]
 
     def _environment(self) -> None:
         self._owners = Owners(self._machine.packages)
@@ -77,18 +89,20 @@ class BinaryScan:
         folders = {os.path.dirname(package.info) for package in self._machine.packages if _installed(package.info)}
         return [root for root in self._machine.python.path if root in folders or root.endswith("-packages")]
 
-    def _cache_and_projects(self) -> None:
-        found = []
+    def _find_own(self) -> None:
         for root, place, package in self._own_roots():
             too_wide = os.path.realpath(root) in (os.path.realpath(os.path.expanduser("~")), os.path.abspath(os.sep))
             if too_wide and root == self._project:
                 self._unchecked.append(f"the folders under {root}. To scan a project, run cudawhy in its own folder")
-            bounds = PROJECT._replace(depth=0) if too_wide else PROJECT
-            paths = list(self._walk.binaries(root, bounds, project=True))
-            found += [(path, place, package, root) for path in paths if place != "cache" or self._in_use(path, root)]
+            for path in self._walk.binaries(root, PROJECT._replace(depth=0) if too_wide else PROJECT, project=True):
+                if place != "cache" or self._in_use(path, root):
+                    self._own.append((path, place, package, root))
+
+    def _read_own(self) -> None:
+        found = list(self._own)
         self._index([path for path, *_ in found])
-        for path, place, package, root in found:
-            self._read(path, place, package, root)
+        for arguments in found:
+            self._read(*arguments)
 
     def _own_roots(self) -> Iterator[tuple[str, str, str]]:
         machine = self._machine
@@ -126,22 +140,8 @@ class BinaryScan:
         except (InputError, OSError) as error:
             self._unchecked.append(f"which libraries torch loads: {error}")
         for choice in self._linking.chosen if self._linking else ():
-            if NVIDIA_FILE.fullmatch(choice.name) or TORCH_OWN_FILE.fullmatch(choice.name):
-                self._libraries.append(self._library(choice))
-
-    def _library(self, choice: Choice) -> LoadedLibrary:
-        real = os.path.realpath(choice.path)
-        owners = [package.name for package in self._owners.claiming(real)]
-        library = LoadedLibrary(choice.name, real, choice.found_by, choice.entry, next(iter(owners), ""))
-        if len(set(owners)) > 1:
-            return replace(library, shadows=real, shadowed_package=next(name for name in owners if name != owners[0]))
-        assert self._torch
-        beside = os.path.dirname(self._torch.folder)
-        homes = tuple(os.path.join(beside, name, "") for name in ("torch", "nvidia", "cusparselt"))
-        own = [os.path.realpath(path) for path in self._by_name.get(choice.name, ()) if path.startswith(homes)]
-        if not own or real in own or _same_bytes(own[0], real):
-            return library
-        return replace(library, shadows=own[0], shadowed_package=self._owners.name(own[0]))
+            if torch and (NVIDIA_FILE.fullmatch(choice.name) or TORCH_OWN_FILE.fullmatch(choice.name)):
+                self._libraries.append(loaded_library(choice, torch.folder, self._by_name, self._owners))
 
     def _read(self, path: str, place: str, package: str, root: str = "") -> None:
         try:
@@ -168,10 +168,27 @@ class BinaryScan:
             return None
         native = is_elf == (self._machine.host.system == "Linux")
         lacks = []
-        if uses_torch and native and self._linking and self._linking.chosen and not self._linking.lacks:
+        if uses_torch and native and self._linking and self._linking.chosen and _has_its_libraries(self._linking):
             lacks = self._linking.lacks_of(path, self._by_name)
         lists = {" ".join(map(str, sorted(targets))): count for targets, count in code.fat_binaries.most_common()}
-        return Binary(path, code=lists, ptx_isa=dotted(code.ptx_isa), uses_torch=uses_torch, lacks=tuple(lacks))
+        return Binary(
+            path,
+            code=lists,
+            ptx_isa=dotted(code.ptx_isa),
+            uses_torch=uses_torch,
+            lacks=tuple(map(_with_real_paths, lacks)),
+        )
+
+
+def _has_its_libraries(linking: Linking) -> bool:
+    """Otherwise every extension would be blamed for what torch itself lacks."""
+    return all(
+        NVIDIA_FILE.fullmatch(os.path.basename(lack.provider)) and lack.kind != "damaged" for lack in linking.lacks
+    )
+
+
+def _with_real_paths(lack: Lack) -> Lack:
+    return replace(lack, file=os.path.realpath(lack.file), provider=lack.provider and os.path.realpath(lack.provider))
 
 
 def _installed(info: str) -> bool:
@@ -183,13 +200,8 @@ def _uses_torch(library: Elf | Pe) -> bool:
     if any(TORCH_OWN_FILE.fullmatch(name) for name in library.needed):
         return True
     # Extensions for torch before 1.5 name none of its libraries, and count on finding its symbols.
-    symbols = library.imports if isinstance(library, Elf) else ()
+    symbols = library.imports if isinstance(library, Elf) and library.may_name(b"N2at", b"N3c10", b"TH") else ()
     return any(TORCH_OWN_SYMBOL.match(symbol.decode("latin-1")) for symbol in symbols)
-
-
-def _same_bytes(one: str, other: str) -> bool:
-    sample = 1 << 20
-    return os.path.getsize(one) == os.path.getsize(other) and bytes_of(one, sample) == bytes_of(other, sample)
 
 
 def _build_file(path: str, root: str) -> str:

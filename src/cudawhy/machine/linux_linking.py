@@ -44,12 +44,11 @@ class LinuxLinking:
                 objects += process.open(max(copies, key=lambda path: len(os.path.commonpath([path, extension])))).new
             else:
                 lacks.append(lack)
-        if lacks or not objects:
+        if not objects or any(TORCH_OWN_FILE.fullmatch(lack.name) for lack in lacks):
             return lacks
         first = objects[0]
-        return (
-            _torch_lacking(first, process.objects) or _versions_lacking(first, process) or _cuda_lacking(first, process)
-        )
+        lacks = _torch_lacking(first, process.objects) + lacks
+        return lacks or _versions_lacking(first, process) or _cuda_lacking(first, process)
 
 
 def _name(loaded: Loaded) -> str:
@@ -65,7 +64,7 @@ def _undefined(symbols: Iterable[bytes], scope: Iterable[Loaded]) -> list[bytes]
     for loaded in sorted(scope, key=lambda loaded: not _is_ours(loaded)):
         if not left:
             break
-        left = [symbol for symbol in left if symbol not in loaded.elf.exports]
+        left = [symbol for symbol in left if not loaded.elf.defines(symbol)]
     return left
 
 
@@ -75,11 +74,13 @@ def _torch_lacking(loaded: Loaded, scope: Iterable[Loaded], provider: str = "") 
 
 
 def _cuda_lacking(loaded: Loaded, process: Process) -> list[Lack]:
-    nvidia = [one for one in process.objects if NVIDIA_FILE.fullmatch(_name(one)) and one is not loaded]
+    # torch may open its own copy by its path, after another has taken the name. Nothing binds to that one.
+    scope = [one for one in process.objects if process.named(_name(one)) in (one, None) and one is not loaded]
+    nvidia = [one for one in scope if NVIDIA_FILE.fullmatch(_name(one))]
     needed = [one for one in nvidia if _name(one) in loaded.elf.needed]
     wanted = [symbol for symbol in loaded.elf.imports if _FAMILY.match(symbol)] if needed else []
     by_provider: dict[str, list[str]] = {}
-    for symbol in _undefined(_undefined(wanted, nvidia), process.objects):
+    for symbol in _undefined(_undefined(wanted, nvidia), scope):
         family = _FAMILY.match(symbol)
         assert family
         providers = [one for one in needed if stem_of(_name(one)).startswith(family[1].decode())]

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from cudawhy.model.machine import Package
 from cudawhy.probe.files import text_of
 
-_ROW = re.compile(r'(?im)^.*\.(?:so(?:\.\d+)*|pyd|dll)"?(?:,.*)?$')
+_ROW = re.compile(r'(?i)[^\0]{1,1000}\.(?:so(?:\.\d+)*|pyd|dll)"?(?:,[^\0]{0,200})?$')
 
 
 class Owners:
@@ -22,7 +22,7 @@ class Owners:
             for listing, base in (("RECORD", folder), ("installed-files.txt", package.info)):
                 text = text_of(os.path.join(package.info, listing), 32 << 20)
                 rows = [line for line in text.splitlines() if ".so" in line or ".pyd" in line or ".dll" in line]
-                for row in csv.reader(filter(_ROW.match, rows)):
+                for row in (next(csv.reader([line])) for line in rows if _ROW.match(line)):
                     path = os.path.realpath(os.path.join(base, row[0]))
                     self._claims.setdefault(path, []).append((package, row[-1]))
 

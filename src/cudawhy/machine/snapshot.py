@@ -2,13 +2,13 @@
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import msgspec
 
 from cudawhy.model.errors import InputError
-from cudawhy.model.machine import Machine
+from cudawhy.model.machine import DriverLibrary, Machine
 from cudawhy.probe.files import bytes_of
 
 FORMAT = 1
@@ -38,9 +38,21 @@ def save_snapshot(machine: Machine, path: str) -> None:
 def machine_of(fields: Any) -> Machine:
     """Unknown keys are passed over, so that a later cudawhy may add some without a new format."""
     try:
-        return msgspec.convert(fields, Machine)
+        machine = msgspec.convert(fields, Machine)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(str(error)) from None
+    return replace(machine, nvml=_plausible(machine.nvml), cuda=_plausible(machine.cuda))
+
+
+def _plausible(library: DriverLibrary | None) -> DriverLibrary | None:
+    """A sick GPU may report any number. Then its capability is unknown."""
+    gpus = [
+        gpu
+        if gpu.capability and 0 < gpu.capability[0] < 100 and 0 <= gpu.capability[1] < 10
+        else replace(gpu, capability=None)
+        for gpu in (library.gpus if library else ())
+    ]
+    return library and replace(library, gpus=tuple(gpus))
 
 
 def read_snapshot(text: str, name: str) -> Machine:

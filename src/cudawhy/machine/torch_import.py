@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from cudawhy.machine.glibc_loader import Loaded, Process
 from cudawhy.model.machine import Interpreter, Lack, Module
-from cudawhy.probe.files import names_in, text_of
+from cudawhy.probe.files import text_of
 
 _BY_TORCH = "torch's preloading"
 # A wheel's folder and a file pattern, whether torch/__init__.py has them in a list, a dict or a call.
 _PRELOAD = re.compile(r"""["'](\w+)["']\s*[,:]\s*["'](lib[\w-]+\.so\.\*\[0-9\])["']""")
 _AFTER_SUCCESS = re.compile(r"(?s)/proc/self/maps(.*?)except OSError")
 _CONDITION = re.compile(r"""["']([\w/.]+)["'] not in _maps""")
-_OPENED_BY_CUDNN_GRAPH = re.compile("libcudnn_(engines|heuristic)")
 
 
 class Imported(NamedTuple):
@@ -74,13 +73,19 @@ def _wheel_files(wanted: Sequence[tuple[str, str]], torch: Module, interpreter: 
 
 def _open_later(process: Process, torch: Module) -> None:
     """What the first convolution or decomposition loads. Most of cuDNN comes this way."""
-    for front in [one for one in process.objects if re.fullmatch(r"libcudnn\.so\.\d+", one.elf.soname)]:
+    front = next((one for one in process.objects if re.fullmatch(r"libcudnn\.so\.\d+", one.elf.soname)), None)
+    if front:
         ending = front.elf.soname.removeprefix("libcudnn")
-        parts = [name for name in names_in(os.path.dirname(front.path)) if re.match(r"libcudnn_\w+\.so", name)]
-        parts = [name for name in parts if name.endswith(ending)]
-        for name in sorted(parts, key=lambda name: not re.match("libcudnn_(graph|ops_infer)", name)):
-            graph = process.named("libcudnn_graph" + ending) if _OPENED_BY_CUDNN_GRAPH.match(name) else None
-            process.open(name, graph or front)
+        _open_parts(process, front, ending)
+        if graph := process.named("libcudnn_graph" + ending):
+            _open_parts(process, graph, ending)
     linear_algebra = os.path.join(torch.folder, "lib", "libtorch_cuda_linalg.so")
     if os.path.exists(linear_algebra):
         process.open(linear_algebra)
+
+
+def _open_parts(process: Process, library: Loaded, ending: str) -> None:
+    """By the names in it, since a wheel may lack a part and so get the system's (`cudnn-parts`)."""
+    names = {name.decode() for name in re.findall(rb"(libcudnn_[a-z_]+)\.so", library.elf.constants())}
+    for name in sorted(names, key=lambda name: ("graph" not in name, "ops" not in name, name)):
+        process.open(name + ending, library)

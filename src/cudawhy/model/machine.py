@@ -203,8 +203,10 @@ class LoadedLibrary:
     found_by: str = ""  # "RPATH", "LD_PRELOAD", "LD_LIBRARY_PATH", ...
     entry: str = ""  # the part of that list which led to it
     package: str = ""  # the wheel whose bytes these are
-    shadows: str = ""  # the environment's own copy, where that is another file
+    version: str = ""  # where its name or its wheel tells
+    shadows: str = ""  # the environment's own copy, where that is another file; for a part that it lacks, its cuDNN
     shadowed_package: str = ""
+    shadowed_version: str = ""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def _matters(lack: Lack) -> bool:
 
 def _lack_of(binary: Binary) -> Lack | None:
     lacks = [lack for lack in binary.lacks if _matters(lack) and lack.kind != "damaged"]
-    return min(lacks, key=lambda lack: not TORCH_OWN_FILE.fullmatch(lack.name), default=None)
+    return min(lacks, key=lambda lack: (not TORCH_OWN_FILE.fullmatch(lack.name), lack.kind == "library"), default=None)
 
 
 def _will_not_load(add_on: AddOn, scene: Scene) -> Finding | None:
@@ -81,7 +81,7 @@ def _will_not_load(add_on: AddOn, scene: Scene) -> Finding | None:
     elif lack.kind == "version" and not NVIDIA_FILE.fullmatch(file_name(lack.provider)):
         summary = f"{who} was built on a system with a newer {file_name(lack.provider)}"
     elif lack.provider or NVIDIA_FILE.fullmatch(lack.name):
-        own = re.match(r"(?:lib)?cu(?:dart|blas)\w*?(?:\.so\.|64_)(\d\d)", lack.name)
+        own = re.match(r"(?:lib)?(?:cudart|cublas|nvrtc)\w*?(?:\.so\.|64_)(\d\d)", lack.name)
         other_cuda = bool(lack.provider) or bool(own and setup.torch_cuda[:1] != (int(own[1]),))
         cause, sure = Cause.TOOLKIT_MISMATCH if other_cuda else Cause.LIBRARY_MISSING, False  # it may load its own
         summary = f"{who} was built for another CUDA than {torch}" if other_cuda else f"{who} cannot find {lack.name}"
@@ -109,9 +109,7 @@ def _companion(name: str, scene: Scene, unloadable: Finding | None) -> Finding |
     cuda, own = capability(tag) if re.fullmatch(r"cu\d+", tag) else (), setup.torch_cuda
     pin = _other_release(package, scene) if package else ""
     if pin:
-        summary = (
-            f"{name} {module.version} was built for {pin.replace('==', ' ')}, and torch {setup.torch_name} is installed"
-        )
+        summary = f"{name} {module.version} was built for {pin}, and torch {setup.torch_name} is installed"
         proof = [*evidence, *(unloadable.evidence[:1] if unloadable else ())]
         confidence = Confidence.CERTAIN if unloadable else Confidence.LIKELY
         return scene.finding(Cause.EXTENSION_ABI_MISMATCH, confidence, summary, proof, fix)
@@ -128,5 +126,5 @@ def _companion(name: str, scene: Scene, unloadable: Finding | None) -> Finding |
 
 
 def _refuses_another_minor(name: str, release: tuple[int, ...]) -> bool:
-    """`_check_cuda_version` in each. torchvision, and torchaudio once it kept to torch's stable interface, allow it."""
-    return name == "torchaudio" and (2, 0) <= release < (2, 11)
+    """`_check_cuda_version` in each. torchvision allows it, and so does torchaudio from 2.11.1."""
+    return name == "torchaudio" and (0, 13) <= release < (2, 11, 1)

@@ -18,7 +18,8 @@ def future_builds(scene: Scene) -> Iterator[Outcome]:
         if tools.chosen_by in ("CUDA_HOME", "CUDA_PATH"):
             yield Note(f"{lead} {tools.chosen_by} is {tools.home}, which has no nvcc that runs.")
         return
-    question = question_of([one for one in scene.settings if one.topic is not Topic.GPU]).with_cards(setup.cards)
+    settled = [Topic.GPU, *([Topic.DRIVER, Topic.DRIVER_CUDA] if scene.served_cuda[:1] >= setup.toolkit[:1] else [])]
+    question = question_of([one for one in scene.settings if one.topic not in settled]).with_cards(setup.cards)
     faults = [outcome.summary for outcome in compiling(question) if isinstance(outcome, Fault)]
     if not question.release.builds and setup.toolkit[:1] != setup.torch_cuda[:1]:
         faults.insert(0, f"the toolkit is CUDA {tools.cuda}, and torch was built with another major version")

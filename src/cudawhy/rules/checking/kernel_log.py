@@ -11,6 +11,7 @@ from cudawhy.rules.case import Case
 from cudawhy.rules.checking.scene import Outcome, Scene
 from cudawhy.rules.diagnose import diagnose
 from cudawhy.rules.fitting.checks import Note
+from cudawhy.rules.ranking import at_most_likely
 from cudawhy.rules.xids import read_xids
 
 _RECENT = 24 * 3600
@@ -38,7 +39,8 @@ def kernel_log(scene: Scene, found: Sequence[Finding]) -> Iterator[Outcome]:
     switches = {xid.gpu for xid in current if xid.kind == "sxid"}
     for finding in report.faults:
         if shows_now(finding.gpu):
-            yield finding
+            # The log is the host's, and nothing may tell which of its GPUs were given to this process.
+            yield at_most_likely(finding) if scene.fenced and finding.gpu not in ailing else finding
         elif scene.fenced and finding.gpu not in fine | switches:
             yield Note(f"Another GPU of this host, {finding.gpu}, has failed: {finding.summary}.")
         elif finding.gpu in fine:

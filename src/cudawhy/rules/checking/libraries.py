@@ -9,7 +9,7 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
 from cudawhy.model.machine import Lack, LoadedLibrary
 from cudawhy.rules.checking.extensions import lack_line
-from cudawhy.rules.checking.packages import reinstalling, restoring
+from cudawhy.rules.checking.packages import overwritten_libraries, reinstalling, restoring
 from cudawhy.rules.checking.scene import Outcome, Scene, seen, some
 from cudawhy.rules.fitting.checks import Note
 from cudawhy.rules.loader import NEWER_CPP_RUNTIME
@@ -17,94 +17,93 @@ from cudawhy.rules.loader import NEWER_CPP_RUNTIME
 # These come in several files that must be of one release.
 _IN_PARTS = re.compile(r"cublas|cudnn")
 _DRIVERS_OWN = re.compile(r"libcuda\.so|libnvidia-ml")
+_AND_THE_REST = '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
 _MAX_SHOWN = 3
 
 
 def what_torch_loads(scene: Scene) -> Iterator[Outcome]:
-    lacks = [lack for lack in scene.machine.torch_lacks if not _DRIVERS_OWN.match(lack.name)]
-    strangers = [one for one in scene.machine.libraries if one.shadows and one.shadows != one.path]
-    sources: dict[tuple[str, str], list[LoadedLibrary]] = {}
-    for library in strangers:
-        sources.setdefault((library.found_by, library.entry), []).append(library)
-    for group in sources.values():
-        paths = {library.path for library in group}
-        proof = [lack for lack in lacks if _blames(lack, paths, group)]
+    overwritten = {library.path for library in overwritten_libraries(scene)}  # which has a finding of its own
+    lacks = [
+        one for one in scene.machine.torch_lacks if not (_DRIVERS_OWN.match(one.name) or one.provider in overwritten)
+    ]
+    by_folder: dict[str, list[LoadedLibrary]] = {}
+    for library in scene.machine.libraries:
+        if library.shadows and library.shadows != library.path:
+            by_folder.setdefault(folder_of(library.path), []).append(library)
+    for group in by_folder.values():
+        proof = [lack for lack in lacks if any(library.path in (lack.file, lack.provider) for library in group)]
         lacks = [lack for lack in lacks if lack not in proof]
-        yield from _shadowed(group, proof, scene)
+        proven = [library for library in group if any(library.path in (one.file, one.provider) for one in proof)]
+        if culprits := proven or list(filter(_is_risky, group)):
+            yield _shadowed(culprits, group[0], proof, scene)
+        else:
+            yield from _harmless(group)
     if lacks:
         yield _cannot_load(lacks, scene)
 
 
-def _blames(lack: Lack, paths: set[str], group: Sequence[LoadedLibrary]) -> bool:
-    """A lack names a file as the loader spelt it, and the group with its links followed."""
-    spelt = {f"{library.entry.rstrip('/')}/{library.name}" for library in group} | {one.entry for one in group}
-    return not {lack.file, lack.provider}.isdisjoint((paths | spelt) - {""})
-
-
-def _release(path: str, package: str, scene: Scene) -> Version:
-    owner = scene.machine.package(package)
-    return version(owner.version) if owner else version(file_name(path).partition(".so.")[2])
-
-
-def _versions(library: LoadedLibrary, scene: Scene) -> tuple[Version, Version]:
+def _versions(library: LoadedLibrary) -> tuple[Version, Version]:
     """Of the copy that loads, and the environment's. Both are empty unless both say more than the major version."""
-    found, own = (
-        _release(library.path, library.package, scene),
-        _release(library.shadows, library.shadowed_package, scene),
-    )
+    found, own = version(library.version), version(library.shadowed_version)
     length = min(len(found), len(own))
     return (found[:length], own[:length]) if length > 1 else ((), ())
 
 
-def _is_risky(library: LoadedLibrary, scene: Scene) -> bool:
-    found, own = _versions(library, scene)
-    stem = stem_of(library.name)
-    if TORCH_OWN_FILE.fullmatch(library.name):
-        return True
-    return bool(found != own or not found) if _IN_PARTS.match(stem) else stem == "nccl" and (found < own or not found)
+def _is_risky(library: LoadedLibrary) -> bool:
+    (found, own), stem = _versions(library), stem_of(library.name)
+    if _IN_PARTS.match(stem):
+        return found != own or not found
+    return bool(TORCH_OWN_FILE.fullmatch(library.name)) or (stem == "nccl" and (found < own or not found))
 
 
-def _line(library: LoadedLibrary, scene: Scene) -> Evidence:
-    owner = scene.machine.package(library.shadowed_package)
-    own = f"{owner.name} {owner.version}" if owner else library.shadows
-    return seen(library.path, f"loads as {library.name}, in place of {own}")
+def _way(library: LoadedLibrary) -> str:
+    return library.found_by if library.found_by.isupper() else f"the search through {library.found_by}"
 
 
-def _shadowed(group: list[LoadedLibrary], proof: Sequence[Lack], scene: Scene) -> Iterator[Outcome]:
-    risky = [library for library in group if _is_risky(library, scene)]
-    first = group[0]
-    by = first.found_by if first.found_by.isupper() else f"the search through {first.found_by}"
-    if not (proof or risky):
-        differing = [(one, *_versions(one, scene)) for one in group if len(set(_versions(one, scene))) > 1]
-        # A newer one is meant to serve older programs, but people should know which NCCL they run.
-        for library, found, own in [one for one in differing if one[1] < one[2] or "nccl" in one[0].name][:1]:
+def _harmless(group: Sequence[LoadedLibrary]) -> Iterator[Note]:
+    """A newer copy is meant to serve older programs, but people should know which NCCL they run."""
+    for library in group:
+        found, own = _versions(library)
+        if found < own or (found != own and "nccl" in library.name):
             yield Note(
-                f"{by} puts {library.path} in place of the wheel's {dotted(own)}. That is "
-                f"{'older' if found < own else 'newer'}, and has every symbol that torch needs."
+                f"{_way(library)} puts {library.path} ({dotted(found)}) in place of the wheel's {dotted(own)}. "
+                "It has every symbol that torch needs."
             )
-        return
-    culprits = [one for one in group if any(_blames(lack, {one.path}, [one]) for lack in proof)] or risky
+            return
+
+
+def _line(library: LoadedLibrary) -> Evidence:
+    own = f"{library.shadowed_package} {library.shadowed_version}" if library.shadowed_package else library.shadows
+    how = "in place of" if _has_its_own(library) else "beside the other parts of"
+    return seen(library.path, f"loads as {library.name}, {how} {own}")
+
+
+def _has_its_own(library: LoadedLibrary) -> bool:
+    return stem_of(library.shadows) == stem_of(library.name)
+
+
+def _shadowed(culprits: list[LoadedLibrary], first: LoadedLibrary, proof: Sequence[Lack], scene: Scene) -> Finding:
+    """`first` is the one that came first from that folder. It may have drawn the others in."""
     names = some(list(dict.fromkeys(library.name for library in culprits)), 2)
-    summary = f"{by} makes torch load {names} from {folder_of(culprits[0].path)}, in place of its own"
-    evidence = [*(_line(one, scene) for one in culprits[:_MAX_SHOWN]), *map(lack_line, proof[:1])]
+    replaced = [library for library in culprits if _has_its_own(library)]
+    summary = f"{_way(first)} makes torch load {names} from {folder_of(first.path)}, "
+    summary += "in place of its own" if replaced else "which does not belong to its own cuDNN"
+    evidence = [*map(_line, culprits[:_MAX_SHOWN]), *map(lack_line, proof[:1])]
+    word = scene.setup.shell.word
     if first.found_by in scene.variables:
         evidence.append(scene.variable(first.found_by))
         fix = [scene.without_entry(first.found_by, first.entry)]
     else:
         fix = [Step(f"Remove or rename {culprits[0].path}, or uninstall the package that put it there.")]
-        if scene.host.system == "Linux":
-            home = scene.setup.shell.word(folder_of(culprits[0].shadows))
-            fix.insert(
-                0,
-                Step(
-                    "Put torch's own copy first.",
-                    f'export LD_LIBRARY_PATH={home}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"',
-                ),
-            )
+        if replaced and first.found_by != "RPATH" and scene.host.system == "Linux":
+            ahead = f"export LD_LIBRARY_PATH={word(folder_of(replaced[0].shadows))}{_AND_THE_REST}"
+            fix.append(Step("Or put torch's own copy first.", ahead))
+    if not replaced and first.shadowed_package and first.version:
+        wheel = word(f"{first.shadowed_package}=={first.version}.*")
+        fix.append(Step("Or install the wheel of that same cuDNN.", f"{{pip}} install --no-deps {wheel}"))
+    next_step = "Run your job once with that change." if scene.usable else "Run `cudawhy check` where there is a GPU."
     confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
-    next_step = None if proof else "Run `cudawhy check` where there is a GPU: its trial uses these libraries."
-    next_step = "Run your job once with that change." if next_step and scene.usable else next_step
-    yield scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, evidence, fix, next_step)
+    return scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, evidence, fix, None if proof else next_step)
 
 
 def _cannot_load(lacks: Sequence[Lack], scene: Scene) -> Finding:

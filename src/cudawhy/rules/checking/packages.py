@@ -8,7 +8,8 @@ from cudawhy.knowledge.tables import version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Step
 from cudawhy.model.facts import Topic
-from cudawhy.model.machine import Package
+from cudawhy.model.machine import LoadedLibrary, Package
+from cudawhy.rules.checking.extensions import lack_line
 from cudawhy.rules.checking.gpu_code import code_line, nvidia_libraries_lacking
 from cudawhy.rules.checking.requirements import allows, nvidia_pins
 from cudawhy.rules.checking.scene import Outcome, Scene, seen, some
@@ -45,9 +46,13 @@ def reinstalling(scene: Scene) -> list[Step]:
     return install_steps(scene.setup) or [Step("Uninstall torch until pip finds no more of it, and install it again.")]
 
 
+def overwritten_libraries(scene: Scene) -> list[LoadedLibrary]:
+    pins = nvidia_pins(scene.machine)
+    return [one for one in scene.machine.libraries if one.shadows == one.path and one.shadowed_package in pins]
+
+
 def mixed_wheels(scene: Scene) -> Iterator[Outcome]:
-    machine, pins = scene.machine, nvidia_pins(scene.machine)
-    overwritten = [one for one in machine.libraries if one.shadows == one.path and one.shadowed_package in pins]
+    machine, overwritten = scene.machine, overwritten_libraries(scene)
     if overwritten:
         first = overwritten[0]
         summary = f"{first.package} has overwritten files of {first.shadowed_package}, which torch needs"
@@ -56,7 +61,15 @@ def mixed_wheels(scene: Scene) -> Iterator[Outcome]:
         ]
         fix = [_pinned_again(list(dict.fromkeys(one.shadowed_package for one in overwritten)), scene)]
         fix.append(Step(f"Keep whatever needs {first.package} in another environment."))
-        yield scene.finding(Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence, fix)
+        proof = [lack_line(lack) for lack in machine.torch_lacks if lack.provider in {one.path for one in overwritten}]
+        confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
+        yield scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, [*evidence, *proof[:1]], fix)
+
+
+def wheels_off_their_pins(scene: Scene) -> Iterator[Outcome]:
+    machine, pins = scene.machine, nvidia_pins(scene.machine)
+    if machine.torch_lacks:
+        return  # that finding's fix restores the pins
     off = [one for name, pin in pins.items() if (one := machine.package(name)) and not allows(pin, one.version)]
     wanted = {one.name: str(pins[one.name].specifier) for one in off}
     lines = {

@@ -27,8 +27,8 @@ def _layers(scene: Scene) -> Iterator[tuple[str, str]]:
     archs, _ = setup.architectures(Topic.TORCH_ARCHS)
     yield "torch", setup.torch_name + (f", with code for {listed(archs)}" if archs else "")
     shown = [(name, one) for stem, name in _SHOWN.items() for one in machine.libraries if stem_of(one.name) == stem]
-    owners = [(name, machine.package(library.package), library.path) for name, library in shown]
-    yield "libraries", ", ".join(f"{name} {owner.version if owner else path}" for name, owner, path in owners)
+    first = {name: one.version if "." in one.version else one.path for name, one in reversed(shown)}
+    yield "libraries", ", ".join(f"{name} {first[name]}" for name in _SHOWN.values() if name in first)
     names = [add_on.name or stem_of(add_on.binaries[0].path).partition(".")[0] for add_on in add_ons(scene)]
     yield "extensions", some(list(dict.fromkeys(names)), 6)
     yield (

@@ -44,7 +44,7 @@ def _without_cuda(scene: Scene) -> Iterator[Outcome]:
     setup = scene.setup
     if scene.host.system == "macOS" and scene.live:
         return
-    (finding,) = cpu_only_build([], scene.case) or ()
+    finding = (cpu_only_build([], scene.case) or [])[0]
     if finding.cause is Cause.CPU_ONLY_BUILD:
         maker = {"hip": "for AMD's GPUs", "xpu": "for Intel's GPUs"}.get(scene.torch.other_gpu, "without CUDA")
         summary = f"torch {setup.torch_name} was built {maker}"

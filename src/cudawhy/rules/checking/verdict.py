@@ -19,7 +19,7 @@ from cudawhy.rules.checking.interpreter import aimed
 from cudawhy.rules.checking.kernel_log import kernel_log
 from cudawhy.rules.checking.libraries import what_torch_loads
 from cudawhy.rules.checking.no_gpu import driver_start
-from cudawhy.rules.checking.packages import mixed_wheels, two_torches
+from cudawhy.rules.checking.packages import mixed_wheels, two_torches, wheels_off_their_pins
 from cudawhy.rules.checking.scene import Outcome, Scene
 from cudawhy.rules.checking.stack import stack_of
 from cudawhy.rules.checking.torch_build import torch_build
@@ -36,16 +36,19 @@ _REPLACES_TORCH = (Cause.CPU_ONLY_BUILD, Cause.GPU_TOO_OLD, Cause.GPU_TOO_NEW)
 def judge(scene: Scene) -> Checkup:
     of_the_machine = list(_machine(scene)) if scene.live else list(_unknown_cards(scene))
     of_the_build = list(torch_build(scene))
-    of_torch = [*of_the_build, *what_torch_loads(scene), *mixed_wheels(scene), *two_torches(scene)]
+    of_torch = [*of_the_build, *what_torch_loads(scene), *mixed_wheels(scene), *wheels_off_their_pins(scene)]
+    of_torch += two_torches(scene)
     of_the_trial = list(trials(scene))
     if scene.trial_passed:
         of_torch = [_disproved(outcome) for outcome in of_torch]
     of_add_ons = [*built_for_this_torch(scene), *code_for_the_cards(scene)]
     if any(finding.cause in _REPLACES_TORCH for finding in _findings(of_the_build)):
         of_add_ons = list(_after_a_new_torch(of_add_ons))
+    else:
+        of_add_ons += future_builds(scene)
     core = _with_the_trial([*_folded(_findings(of_the_machine), scene), *_findings(of_torch)], of_the_trial)
     findings = [_placed(finding, scene) for finding in [*_findings(core), *_findings(of_add_ons)]]
-    outcomes = [*of_the_machine, *of_torch, *of_the_trial, *of_add_ons, *future_builds(scene)]
+    outcomes = [*of_the_machine, *of_torch, *of_the_trial, *of_add_ons]
     unexplained = tuple(one for one in (*of_the_machine, *core) if isinstance(one, Evidence))
     doubts = [outcome.text for outcome in outcomes if isinstance(outcome, Doubt)]
     notes = [outcome.text for outcome in outcomes if isinstance(outcome, Note)]

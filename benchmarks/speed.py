@@ -1,6 +1,7 @@
 """Times `explain` beside ripgrep and a bare Python, and `compat` beside `explain`, with memory. Needs rg and POSIX.
 
 python benchmarks/speed.py [--megabytes 1000] [--repeats 3]
+python benchmarks/speed.py --check PYTHON     times only `check`, beside collect_env, on an environment with CUDA torch
 """
 
 import argparse
@@ -146,11 +147,19 @@ def compare_compat(folder: Path, repeats: int) -> None:
         compare(f"compat {name}", ours, "gpu-too-old", "explain", peer, repeats)
 
 
-def compare(title: str, ours: list[str], cause: str, peer_name: str, peer: list[str], repeats: int) -> None:
+def compare_check(python: str, repeats: int) -> None:
+    """What the first finds depends on the machine. The second must find that the card is too old."""
+    peer = [python, "-W", "ignore", "-m", "torch.utils.collect_env"]
+    here = cudawhy_command("check", "--python", python, "--no-trial")
+    compare("check", here, None, "collect_env", peer, repeats)
+    compare("check --gpu", [*here, "--gpu", "GTX 780"], "gpu-too-old", "collect_env", peer, repeats)
+
+
+def compare(title: str, ours: list[str], cause: str | None, peer_name: str, peer: list[str], repeats: int) -> None:
     pairs = [(run(ours), run(peer)) for _ in range(repeats)]
     best, best_peer = min(pair[0] for pair in pairs), min(pair[1] for pair in pairs)
     causes = [finding["cause"] for finding in json.loads(best.output)["findings"]]
-    if cause not in causes:
+    if cause and cause not in causes:
         raise SystemExit(f"{title}: expected {cause}, got {causes}")
     print(
         f"{title:<24} cudawhy {best.seconds:6.3f} s {max(pair[0].megabytes for pair in pairs):4.0f} MB   "
@@ -162,10 +171,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--check", metavar="PYTHON")
     arguments = parser.parse_args()
+    compileall.compile_dir(Path(cudawhy.__file__).parent, quiet=1)  # as pip does when it installs
+    if arguments.check:
+        return compare_check(arguments.check, arguments.repeats)
     if not shutil.which("rg"):
         raise SystemExit("ripgrep (rg) is not installed")
-    compileall.compile_dir(Path(cudawhy.__file__).parent, quiet=1)  # as pip does when it installs
     bare = [sys.executable, "-c", "pass"]
     compare(
         "short log", cudawhy_command("explain", EXAMPLE), "label-out-of-range", "python ", bare, 5 * arguments.repeats

@@ -62,11 +62,13 @@ def test_a_snapshot_alone_gives_the_answer_of_check(machine):
         lambda text: text.encode("utf-16"),
         lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(),
         lambda text: json.dumps(json.loads(text), sort_keys=True, separators=(",", ":")),
+        lambda text: json.dumps(dict(reversed(json.loads(text).items()))),
+        lambda text: "some words before it\n" * 2000 + text,
         lambda text: gzip.compress(text.encode()),
         lambda text: f"Here it is:\n```json\n{text}```\n",
         lambda text: text.replace('"host": {', '"from_a_later_release": [1], "host": {"more": 2,'),
     ],
-    ids=["utf-16", "notepad", "jq", "gzip", "pasted", "more-keys"],
+    ids=["utf-16", "notepad", "jq", "reordered", "far-down", "gzip", "pasted", "more-keys"],
 )
 def test_as_people_save_it(form):
     assert cudawhy.explain(form(FORMAT_1.read_text())) == cudawhy.explain(FORMAT_1)

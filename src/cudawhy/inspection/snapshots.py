@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cudawhy.flags import card_settings, stated_settings
 from cudawhy.inspection.facts import checkup_of, settings_of
 from cudawhy.machine.snapshot import read_snapshot
 from cudawhy.model.diagnosis import Diagnosis
+from cudawhy.model.errors import InputError
 from cudawhy.model.facts import Fact, Setting, Topic, Trust
+from cudawhy.model.machine import Machine
 from cudawhy.rules.checking.beside_a_log import beside_a_log
 from cudawhy.rules.diagnose import diagnose
 from cudawhy.rules.setup import Setup
@@ -18,7 +21,7 @@ _TORCH = {Topic.TORCH, Topic.TORCH_CUDA, Topic.TORCH_ARCHS}
 def explain_with_snapshots(
     snapshots: Sequence[tuple[str, str]], facts: Sequence[Fact], flags: Sequence[Setting], notes: Sequence[str]
 ) -> Diagnosis:
-    machines = [read_snapshot(text, name) for name, text in snapshots]
+    machines = [_read(name, text) for name, text in snapshots]
     if all(isinstance(fact, Setting) for fact in facts):  # no job's outcome came with them
         checkups = [checkup_of(machine, flags) for machine in machines]
         if len(checkups) == 1:
@@ -49,3 +52,12 @@ def explain_with_snapshots(
         checkups.append(checkup_of(machine, [*flags, *cards]))
         settings += [setting for setting in own if setting.topic not in covered]
     return beside_a_log(diagnose([*flags, *facts, *settings], notes), facts, checkups)
+
+
+def _read(name: str, text: str) -> Machine:
+    machine = read_snapshot(text, name)
+    try:
+        card_settings(machine.request.gpus), stated_settings(driver=machine.request.driver)
+    except InputError as error:
+        raise InputError(f"cannot read the snapshot {name}: in its request, {error}") from None
+    return machine

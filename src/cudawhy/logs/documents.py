@@ -18,7 +18,8 @@ _DATA_ENDINGS = ".pt .pth .ckpt .safetensors .bin .gguf .onnx .npy .npz .pkl .h5
 _NOT_LOGS = tuple(f"{_SOURCE_ENDINGS} {_DOCUMENT_ENDINGS} {_DATA_ENDINGS}".split())
 _NOT_LOG_FOLDERS = {".git", ".hg", ".ipynb_checkpoints", "__MACOSX", "__pycache__", "node_modules", "site-packages"}
 _NOTEBOOK = re.compile(rb'\s*\{.{0,4000}?"(?:cells|worksheets|nbformat)"\s*:', re.DOTALL)
-_SNAPSHOT = re.compile(rb'(?m)^[ \t]*\{\s*"cudawhy_snapshot"\s*:')
+_SNAPSHOT = re.compile(rb'(?m)^[ \t]*\{\s*"(?:cudawhy_snapshot"\s*:|machine"\s*:\s*\{)')
+_SNAPSHOT_REACH = BLOCK_SIZE
 _LARGEST_SNAPSHOT = 32 << 20
 
 
@@ -151,10 +152,10 @@ def _only_nul(stream: Stream) -> bool:
 def _text(name: str, stream: Stream, reading: Reading) -> Iterator[Document]:
     if stream.peek(3) == codecs.BOM_UTF8:
         stream.read(3)
-    head = stream.peek(SNIFF_SIZE)
-    if opening := _SNAPSHOT.search(head):
-        yield from _around_snapshots(name, stream, opening.start(), reading)
+    if _snapshot_start(stream) is not None:
+        yield from _around_snapshots(name, stream, reading)
         return
+    head = stream.peek(SNIFF_SIZE)
     if not (_NOTEBOOK.match(head) and (b'"cell_type"' in head or b'"nbformat"' in head or name.endswith(".ipynb"))):
         yield Document(name, stream)
         return
@@ -166,12 +167,19 @@ def _text(name: str, stream: Stream, reading: Reading) -> Iterator[Document]:
         yield Document(label, Stream(text for _, text in pieces), continues=True)
 
 
-def _around_snapshots(name: str, stream: Stream, start: int, reading: Reading) -> Iterator[Document]:
-    """Sets snapshots aside, and gives the log before or after them, as from `cat snapshot.json train.log`."""
+def _snapshot_start(stream: Stream) -> int | None:
+    head = stream.peek(_SNAPSHOT_REACH)
+    opening = _SNAPSHOT.search(head) if b'"cudawhy_snapshot"' in head else None
+    return opening.start() if opening else None
+
+
+def _around_snapshots(name: str, stream: Stream, reading: Reading) -> Iterator[Document]:
+    """Sets snapshots aside, and gives the log around them, as from `cat train.log snapshot.json`."""
     import json
 
-    before = stream.read(start)
-    while _SNAPSHOT.match(stream.peek(SNIFF_SIZE)):
+    before = b""
+    while (start := _snapshot_start(stream)) is not None:
+        before += stream.read(start)
         text = stream.read(_LARGEST_SNAPSHOT).decode("utf-8", "surrogateescape").lstrip()
         try:
             end = json.JSONDecoder().raw_decode(text)[1]

@@ -1,4 +1,4 @@
-"""What the dynamic loader reads in an ELF file. pyelftools takes seconds over torch's 100,000 symbols."""
+"""What the dynamic loader reads in an ELF file."""
 
 import os
 import struct

@@ -1,4 +1,4 @@
-"""What Windows' loader reads in a DLL. pefile maps the whole file, and stops at 8,192 of torch's exports."""
+"""What Windows' loader reads in a DLL."""
 
 import struct
 from collections.abc import Iterator

@@ -12,7 +12,7 @@ from cudawhy.model.machine import DriverLibrary, Machine
 from cudawhy.probe.files import bytes_of
 
 FORMAT = 1
-_KEY = "cudawhy_snapshot"  # sorts first, so a file is known by its opening even after `jq -S`
+_KEY = "cudawhy_snapshot"
 
 
 def check_destination(path: str) -> None:
@@ -22,7 +22,7 @@ def check_destination(path: str) -> None:
         raise InputError(f"--save takes a file's name; got '{path}'")
     if not os.access(path if os.path.exists(path) else folder, os.W_OK):
         raise InputError(f"cannot write {path}: {'permission denied' if os.path.isdir(folder) else 'no such folder'}")
-    if (opening := bytes_of(path, 200)) and _KEY.encode() not in opening:
+    if (opening := bytes_of(path)) and not (opening.lstrip()[:1] == b"{" and f'"{_KEY}"'.encode() in opening):
         raise InputError(f"--save would overwrite {path}, which is no snapshot")
 
 

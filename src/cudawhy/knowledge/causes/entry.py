@@ -25,6 +25,10 @@ class Advice(NamedTuple):
 
 ANY_PIP, ANY_SCRIPT = "python -m pip", "YOUR_SCRIPT.py"
 UNINSTALL_TORCH = "{pip} uninstall -y torch torchvision torchaudio"
+LOOK_AT_THE_MACHINE = (
+    "Run `cudawhy check` in the job's environment, or pass the output of `python -m torch.utils.collect_env` with "
+    "this log."
+)
 
 
 def filled(command: str, pip: str = ANY_PIP, script: str = ANY_SCRIPT) -> str:

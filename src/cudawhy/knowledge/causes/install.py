@@ -4,6 +4,7 @@ from cudawhy.knowledge.causes.entry import (
     COLAB,
     CONTAINER,
     LINUX,
+    LOOK_AT_THE_MACHINE,
     POSIX,
     UNINSTALL_TORCH,
     WINDOWS,
@@ -42,7 +43,7 @@ CAUSES = (
             ),
             Advice("Where no build is left, run on the CPU or on a hosted GPU."),
         ],
-        "Run `python -m torch.utils.collect_env` and pass its output with this log.",
+        LOOK_AT_THE_MACHINE,
         "the card may be older than this torch build supports",
     ),
     CauseInfo(
@@ -55,7 +56,7 @@ CAUSES = (
             ),
             Advice("Then rebuild or reinstall every compiled extension."),
         ],
-        "Run `python -m torch.utils.collect_env` and pass its output with this log.",
+        LOOK_AT_THE_MACHINE,
         "the card may be newer than this torch build",
     ),
     CauseInfo(
@@ -195,7 +196,7 @@ CAUSES = (
             ),
             Advice("Delete the runtime to get the preinstalled libraries back.", on=COLAB),
         ],
-        "Retry in a new environment with LD_LIBRARY_PATH unset.",
+        "Run `cudawhy check` in the job's environment: it names the copy that loads.",
         "another copy of a CUDA library may be loaded in place of torch's own",
     ),
     CauseInfo(

@@ -1,5 +1,6 @@
 """Finding and opening a GPU."""
 
+from cudawhy.knowledge.causes.entry import LOOK_AT_THE_MACHINE
 from cudawhy.knowledge.messages.entry import Message, Role
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Step
@@ -331,7 +332,7 @@ MESSAGES = (
             r"cudaaccelerator` can not run on your system",
         ],
         "torch-source torch-new transformers accelerate lightning diffusers ultralytics sd-webui",
-        next="Run `python -m torch.utils.collect_env` and pass its output with this log.",
+        next=LOOK_AT_THE_MACHINE,
     ),
     Message(
         "reports-no-cuda",

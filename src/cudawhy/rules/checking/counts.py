@@ -141,4 +141,4 @@ def _given_enough(scene: Scene, expected: int) -> bool:
     given = version(scene.variables.get("SLURM_GPUS_ON_NODE", ""))
     if scene.in_slurm_job:
         return given >= (expected,)
-    return sum(file.path[-1].isdigit() for file in scene.kernel.device_files) >= expected
+    return sum(file.path[-1:].isdigit() for file in scene.kernel.device_files) >= expected

@@ -79,7 +79,7 @@ def _by_wsl(scene: Scene) -> Finding | None:
 
 def _by_permissions(scene: Scene) -> Finding | None:
     files = scene.kernel.device_files
-    cards = [file for file in files if file.path[-1].isdigit()]
+    cards = [file for file in files if file.path[-1:].isdigit()]
     denied = [file for file in files if not file.usable and (file not in cards or not any(c.usable for c in cards))]
     denied = [file for file in denied if not (scene.in_slurm_job and file in cards)]  # its cgroup denies others' GPUs
     if not denied:

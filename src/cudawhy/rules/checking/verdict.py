@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from cudawhy.knowledge.card_lookup import nearest_cards
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.knowledge.causes import CAUSES, LAYER
+from cudawhy.knowledge.causes.node import KERNEL_LOG
 from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
@@ -31,6 +32,16 @@ from cudawhy.rules.setup import card_in
 _MAX_EVIDENCE, _MAX_UNCHECKED = 6, 5
 _SAY_ONLY_THAT = (Cause.GPU_NOT_DETECTED, Cause.DRIVER_STATE_BROKEN)  # a GPU is gone, and not why
 _REPLACES_TORCH = (Cause.CPU_ONLY_BUILD, Cause.GPU_TOO_OLD, Cause.GPU_TOO_NEW)
+# A cause's own next step is written for someone who has only a log.
+_NEXT = {
+    **dict.fromkeys(
+        (Cause.GPU_TOO_OLD, Cause.GPU_TOO_NEW, Cause.DRIVER_TOO_OLD),
+        "Run `cudawhy check` on the machine that has the card: its trial decides.",
+    ),
+    Cause.LIBRARY_CONFLICT: "Install torch into a new environment, and check that one with LD_LIBRARY_PATH unset.",
+    Cause.EXTENSION_ABI_MISMATCH: "Import it, and call one of its operators.",
+    Cause.GPU_NOT_DETECTED: KERNEL_LOG,
+}
 
 
 def judge(scene: Scene) -> Checkup:
@@ -176,7 +187,8 @@ def _after_a_new_torch(outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
 
 def _placed(finding: Finding, scene: Scene) -> Finding:
     host = scene.host.name if LAYER[finding.cause] == "node" else None
-    return replace(finding, host=host or None, fix=tuple(aimed(finding.fix, scene)))
+    next_step = _NEXT.get(finding.cause, finding.next) if finding.next == CAUSES[finding.cause].next else finding.next
+    return replace(finding, host=host or None, fix=tuple(aimed(finding.fix, scene)), next=next_step)
 
 
 def _unchecked(scene: Scene) -> list[str]:

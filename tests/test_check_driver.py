@@ -1,6 +1,7 @@
 """The hardware and the driver, through the real ctypes path into a stand-in compiled against NVIDIA's headers."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -86,6 +87,10 @@ def test_an_old_driver_with_fewer_functions(machine):
         ({"FAKE_CUDA_STATUS": 802, "FAKE_FABRIC": 2}, ("fabric-manager-down", "certain"), "nvidia-fabricmanager"),
         ({"FAKE_CUDA_STATUS": 802}, ("fabric-manager-down", "likely"), "nvidia-fabricmanager"),
         ({"FAKE_FABRIC": 3, "FAKE_FABRIC_STATUS": 23}, ("fabric-manager-down", "likely"), "nvidia-fabricmanager"),
+        ({"FAKE_CUDA_STATUS": 802, "SLURM_JOB_ID": 1}, ("fabric-manager-down", "likely"), "nvidia-fabricmanager"),
+        ({"FAKE_CUDA_STATUS": 805}, ("gpu-busy", "likely"), "nvidia-cuda-mps-control -d"),
+        ({"FAKE_CUDA_STATUS": 2}, ("host-out-of-memory", "likely"), "ulimit -v"),
+        ({"FAKE_CUDA_STATUS": 500}, ("library-missing", "likely"), ""),
         ({"FAKE_CUDA_STATUS": 999}, ("driver-state-broken", "likely"), "rmmod nvidia_uvm"),
         ({"FAKE_CUDA_STATUS": 34}, ("library-conflict", "certain"), "unset LD_LIBRARY_PATH"),
         ({"FAKE_NVML_STATUS": 4, "FAKE_CUDA_STATUS": 100}, ("gpu-hidden", "likely"), "ls -l /dev/nvidia*"),
@@ -122,6 +127,7 @@ def test_for_another_card_the_driver_is_never_called(machine):
         ("", True, False, ("driver-missing", "certain"), "sudo modprobe nvidia"),
         ("", True, True, ("driver-missing", "likely"), "mokutil --import"),
         ("nouveau", True, False, ("driver-missing", "certain"), "blacklist nouveau"),
+        ("nouveau", True, True, ("driver-missing", "likely"), "mokutil --import"),
         ("vfio-pci", True, False, ("gpu-hidden", "certain"), "virtual machine"),
     ],
 )
@@ -184,13 +190,57 @@ def test_without_the_module_for_unified_memory(machine):
     assert commands(only(machine.check(FAKE_CUDA_STATUS=999))) == ["sudo nvidia-modprobe -u -c 0"]
 
 
-def test_device_files_that_this_user_may_not_open(machine):
-    saved = machine.folder / "snapshot.json"
-    machine.with_gpus().check(save=saved, FAKE_NVML_STATUS=4, FAKE_CUDA_STATUS=100)
-    snapshot = json.loads(saved.read_text())  # root may open anything, so the refusal is written in
+def with_files_denied(machine, names, state, **denial):
+    """Root may open anything, so the refusal is written into the snapshot."""
+    machine.check(save=machine.folder / "snapshot.json", **state)
+    snapshot = json.loads((machine.folder / "snapshot.json").read_text())
     for file in snapshot["machine"]["kernel"]["device_files"]:
-        file.update(usable=False, group="video")
-    assert commands(only(cudawhy.explain(json.dumps(snapshot)))) == ['sudo usermod -aG video "$USER"']
+        file.update({"usable": False, **denial} if re.search(names, file["path"]) else {})
+    return cudawhy.explain(json.dumps(snapshot))
+
+
+def test_device_files_that_this_process_may_not_open(machine):
+    machine.with_gpus()
+    by_mode = with_files_denied(machine, "", {"FAKE_NVML_STATUS": 4, "FAKE_CUDA_STATUS": 100}, group="video")
+    assert commands(only(by_mode)) == ['sudo usermod -aG video "$USER"']
+    cut_off = {"FAKE_NVML_STATUS": 999, "FAKE_CUDA_STATUS": 100}
+    assert "DeviceAllow" in only(with_files_denied(machine, "", cut_off, open_to_all=True)).fix[0].text
+    write(machine.root / ".dockerenv")
+    assert "Restart the container" in only(with_files_denied(machine, "", cut_off, open_to_all=True)).fix[0].text
+
+
+def test_any_scheduler_may_keep_gpus_back(machine):
+    assert is_clear(with_files_denied(machine.with_gpus(4), "[123]", {"FAKE_COUNT": 1}, open_to_all=True))
+
+
+def test_a_gpu_that_was_given_and_is_gone(machine):
+    machine.with_gpus(4).variables["FAKE_COUNT"] = "3"
+    job = {"SLURM_JOB_ID": 5, "SLURM_GPUS_ON_NODE": 4}
+    assert only(machine.check(**job, CUDA_VISIBLE_DEVICES="0,1,2,3")).summary.startswith("this job was given 4 GPUs")
+    assert is_clear(machine.check(**job, CUDA_VISIBLE_DEVICES="1"))
+    write(machine.root / ".dockerenv")
+    assert only(machine.check()).summary == "this container was given 4 GPUs, and CUDA sees 3"
+    assert only(machine.check(FAKE_COUNT=4, FAKE3_NOT_IN_CUDA=1, FAKE3_RECOVERY=1)).gpu == address(3)
+    machine.on_the_bus(address(3), answers=False)
+    assert outcome(machine.check(**job, CUDA_VISIBLE_DEVICES="0,1,2,3")) == ("gpu-fell-off-bus", "certain")
+
+
+def test_mps_shares_an_exclusive_gpu(machine):
+    write(machine.with_gpus().root / "tmp/nvidia-mps/control")
+    assert is_clear(machine.check(FAKE_MODE=3, FAKE_PROCESSES=1))
+
+
+def test_the_drivers_libraries_off_the_path(machine):
+    machine.kernel_module(1)
+    write(machine.root / "usr/local/nvidia/lib64/libcuda.so.1")
+    finding = only(machine.check(KUBERNETES_SERVICE_HOST="10.0.0.1"))
+    assert commands(finding)[0].startswith("export LD_LIBRARY_PATH=/usr/local/nvidia/lib64")
+
+
+def test_a_laptops_card_that_is_switched_off(machine):
+    machine.on_the_bus(address(0), driver="", answers=False)
+    write(machine.root / "proc/modules", "bbswitch 1 0 - Live 0x0\n")
+    assert outcome(machine.check()) == ("gpu-hidden", "likely")
 
 
 @pytest.mark.parametrize(
@@ -282,6 +332,11 @@ def test_a_blackwell_card_with_the_proprietary_module(machine):
     machine.with_gpus().kernel_module(1, flavour="x86_64 Kernel Module")
     machine.on_the_bus(address(0), kind="0x030000", device="0x2b85")
     assert commands(only(machine.check(FAKE_COUNT=0))) == ["sudo apt install nvidia-driver-580-open"]
+    machine.kernel_module(1, "550.54.14", "x86_64 Kernel Module")
+    machine.on_the_bus(address(1), device="0x2b85", driver="")
+    assert commands(only(machine.check())) == ["sudo apt install nvidia-driver-570-open"]
+    machine.on_the_bus(address(1), device="0x2b85", driver="vfio-pci")
+    assert is_clear(machine.check(), "vfio-pci has it")
 
 
 def test_a_mixed_pair_of_cards(machine):

@@ -185,6 +185,28 @@ def test_a_standing_fault_is_not_blamed_for_another_ending(machine, log, causes)
 
 
 @needs_gcc
+def test_an_extension_is_blamed_only_for_errors_that_can_be_its_own(machine):
+    machine.extension(machine.project / "stale_op.so", archs=[70], uses=[OLD_SYMBOL])
+    path, other = saved(machine.with_gpus())[1], "/env/site-packages/flash_attn"
+    for log in (
+        raised(f"ImportError: {other}_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", f"{other}/__init__.py"),
+        raised(NO_IMAGE, f"{other}/interface.py", "out = flash_attn_gpu.fwd(q)"),
+        raised("RuntimeError: CUDA error: operation not permitted when stream is capturing"),
+    ):
+        assert "stale_op" not in str(cudawhy.explain(log, path).findings)
+    for code, confidence in (("main()", "likely"), ("stale_op.forward(x)", "certain")):
+        finding = only(cudawhy.explain(raised(NO_IMAGE, code=code), path))
+        assert (finding.summary[:11], finding.confidence) == ("stale_op.so", confidence)
+
+
+@needs_gcc
+@pytest.mark.parametrize("error", [NO_IMAGE, "RuntimeError: CUDA error: invalid device ordinal"])
+def test_a_fault_of_the_node_displaces_no_error_that_it_cannot_cause(machine, error):
+    causes = [one.cause for one in cudawhy.explain(raised(error), saved(machine.with_gpus(), FAKE_ECC=1)[1]).findings]
+    assert causes.index("gpu-memory-failure") > 0
+
+
+@needs_gcc
 def test_a_snapshot_of_another_environment(machine):
     machine.extension(machine.project / "ops.so", archs=[70])
     result = cudawhy.explain("PyTorch version: 1.7.1+cu102\n" + raised(NO_IMAGE), saved(machine.with_gpus())[1])

@@ -66,6 +66,21 @@ def test_one_gpu_fails_and_the_next_is_still_tried(node, fault, step, expected, 
     assert (shown_to_the_trial(node), os.listdir(node.project)) == (["0,1,2", "2"], [])
 
 
+@pytest.mark.parametrize(
+    ("error", "step", "cause"),
+    [
+        ("GET was unable to find an engine to execute this computation", 3, "library-conflict"),
+        ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`", 2, "library-conflict"),
+        ("CUDA error: out of memory", 1, "driver-state-broken"),
+    ],
+)
+def test_an_error_that_hints_at_memory_is_no_excuse_on_an_empty_gpu(node, error, step, cause):
+    state = {"trial": True, "CUDA_VISIBLE_DEVICES": "0", "FAKE_TRIAL": "raise", "FAKE_STEP": step, "FAKE_ERROR": error}
+    assert only(node.check(**state)).cause == cause
+    if step == 1:
+        assert is_clear(node.check(**state, FAKE_FREE_MB=1200), "its memory is full")
+
+
 def test_a_hang_is_cut_off(node):
     result = node.check(trial=True, timeout=5, FAKE1_TRIAL="hang")
     assert (only(result).summary, only(result).gpu) == ("cuda:1 hangs in the trial's kernel", address(1))
@@ -95,7 +110,7 @@ def test_a_passed_trial_outweighs_a_suspicion(node):
 @pytest.mark.gpu
 def test_on_a_real_gpu():
     python = os.environ.get("CUDAWHY_CUDA_PYTHON", sys.executable)
-    if not os.path.exists("/dev/nvidiactl"):
+    if not (os.path.exists("/proc/driver/nvidia/version") or os.path.exists("/dev/dxg")):
         pytest.skip("there is no NVIDIA GPU")
     result = cudawhy.check(python)
     assert result.works, result

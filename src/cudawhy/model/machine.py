@@ -23,6 +23,8 @@ class Host:
     colab: bool = False
     notebook: bool = False
     slurm: bool = False
+    mps: bool = False  # a service that shares a GPU among processes
+    libcuda_folders: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -40,6 +42,7 @@ class DeviceFile:
     path: str
     usable: bool = True
     group: str = ""
+    open_to_all: bool = False  # by its mode, so that only a cgroup can be refusing it
 
 
 @dataclass(frozen=True)

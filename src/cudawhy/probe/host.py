@@ -1,5 +1,6 @@
 """What kind of place this is, and what its kernel says of NVIDIA's devices. Nothing here calls the driver."""
 
+import contextlib
 import os
 import platform
 import re
@@ -18,6 +19,14 @@ _VARIABLES = (
 _CONTAINER_FILES = (("/.dockerenv", "Docker"), ("/run/.containerenv", "Podman"), ("/.singularity.d", "Apptainer"))
 # The PCI classes that nvidia.ko binds to (nv-pci-table.c and linux_nvswitch.c in NVIDIA's open modules).
 _KINDS = {"0x0300": "gpu", "0x0302": "gpu", "0x0680": "switch"}
+# Where GKE, Colab, WSL, NixOS and Apptainer put the driver's libraries, which the loader may not be told of.
+_LIBCUDA_FOLDERS = (
+    "/usr/local/nvidia/lib64",
+    "/usr/lib64-nvidia",
+    "/usr/lib/wsl/lib",
+    "/run/opengl-driver/lib",
+    "/.singularity.d/libs",
+)
 _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
 
@@ -32,6 +41,10 @@ def describe() -> Dict[str, Any]:
         "container": _container(),
         "colab": "COLAB_RELEASE_TAG" in os.environ,
         "notebook": "JPY_PARENT_PID" in os.environ,
+        "mps": os.path.exists(
+            os.path.join(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", on_host("/tmp/nvidia-mps")), "control")
+        ),
+        "libcuda_folders": [folder for folder in _LIBCUDA_FOLDERS if os.path.exists(on_host(folder + "/libcuda.so.1"))],
         "slurm": bool(shutil.which("sbatch")),
         "variables": {name: os.environ[name] for name in _VARIABLES.split() if name in os.environ},
     }
@@ -45,6 +58,8 @@ def _container() -> str:
             return name
     if "ENROOT_PID" in os.environ:
         return "Enroot"
+    if os.path.exists(on_host("/run/systemd/container")) and text_of(on_host("/run/systemd/container")) != "wsl":
+        return "container"
     return "container" if re.search(r"/(docker|kubepods|lxc)\b", text_of(on_host("/proc/1/cgroup"))) else ""
 
 
@@ -56,7 +71,7 @@ def kernel_view() -> Dict[str, Any]:
     secure_boot = bytes_of(on_host(_SECURE_BOOT))  # four bytes of attributes, then the value
     return {
         "bus": _bus(),
-        "modules": [name for name in modules if name.startswith(("nvidia", "nouveau", "nvgpu"))],
+        "modules": [name for name in modules if name.startswith(("nvidia", "nouveau", "nvgpu", "bbswitch"))],
         "version": number.group(1) if number else text_of(on_host("/sys/module/nvidia/version")),
         "open_module": "Open Kernel Module" in banner if banner else None,
         "gpus": [name.lower()[:-2] for name in names_in(on_host("/proc/driver/nvidia/gpus"))],
@@ -100,13 +115,13 @@ def _is_device(name: str) -> bool:
 
 
 def _device_file(name: str) -> Dict[str, Any]:
-    path, group = on_host("/dev/" + name), ""
-    usable = os.access(path, os.R_OK | os.W_OK)
-    if not usable and sys.platform != "win32":
+    path = on_host("/dev/" + name)
+    file: Dict[str, Any] = {"path": "/dev/" + name, "usable": os.access(path, os.R_OK | os.W_OK)}
+    if not file["usable"] and sys.platform != "win32":
         import grp
 
-        try:
-            group = grp.getgrgid(os.stat(path).st_gid).gr_name
-        except (OSError, KeyError):
-            group = ""
-    return {"path": "/dev/" + name, "usable": usable, "group": group}
+        with contextlib.suppress(OSError, KeyError):
+            status = os.stat(path)
+            file["open_to_all"] = status.st_mode & 0o006 == 0o006
+            file["group"] = grp.getgrgid(status.st_gid).gr_name
+    return file

@@ -1,5 +1,6 @@
 """Joins what a job's log shows with what a snapshot of its machine shows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,11 +9,21 @@ from cudawhy.knowledge.libraries import file_name
 from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
-from cudawhy.model.facts import Fact, Setting, Signal, Traceback
-from cudawhy.rules.case import Case, distinct
-from cudawhy.rules.ranking import with_node_faults
+from cudawhy.model.facts import Fact, Frame, Setting, Signal, Traceback
+from cudawhy.rules.case import Case
+from cudawhy.rules.checking.scene import joined
+from cudawhy.rules.frames import package_of
+from cudawhy.rules.ranking import at_most_likely, with_node_faults
 
-_MAX_NOTES, _MAX_EVIDENCE = 5, 8
+_MAX_NOTES = 5
+_PASSING = re.compile(r"[\\/]torch[\\/]|importlib|ctypes")
+_TAKE_A_GPU_AWAY = (
+    Cause.GPU_FELL_OFF_BUS,
+    Cause.GPU_FIRMWARE_FAILURE,
+    Cause.GPU_NOT_DETECTED,
+    Cause.DRIVER_STATE_BROKEN,
+    Cause.FABRIC_MANAGER_DOWN,
+)
 # Only the kernel that is launched, or the module that is imported, fails in these ways.
 _OF_ONE_ADD_ON = (Cause.EXTENSION_ARCH_MISMATCH, Cause.EXTENSION_ABI_MISMATCH, Cause.TOOLKIT_MISMATCH)
 
@@ -21,57 +32,86 @@ def beside_a_log(diagnosis: Diagnosis, facts: Sequence[Fact], checkups: Sequence
     """The log says what ended this job. The snapshot's findings count where they can explain that."""
     standing = [finding for checkup in checkups for finding in checkup.findings]
     runs = Case([fact for fact in facts if not isinstance(fact, Setting)]).runs.values()
-    findings, unexplained = list(diagnosis.findings), diagnosis.unexplained
     node = [finding for finding in standing if LAYER[finding.cause] == "node"]
     installed = [finding for finding in standing if finding not in node]
-    used: list[Finding] = []
-    if findings:
-        first = findings[0]
-        direct = first.confidence is Confidence.CERTAIN or LAYER[first.cause] == "program"
-        if match := _explaining(findings, installed, _words(facts)):
-            used, findings = [match], [_confirmed(match, findings)]
-        findings = with_node_faults(findings, node, direct) if not match else [*findings, *node]
-        findings = [
-            _with_the_error(one, first) if one in node and first not in findings and one is findings[0] else one
-            for one in findings
-        ]
-        used += node
-    elif unexplained or not any(run.crash or run.stopped or run.worked for run in runs):
-        used = findings = [*node, *installed]
+    findings, used = list(diagnosis.findings), list(node)
+    if findings and (match := _explaining(findings, installed, facts)):
+        findings, used = [_confirmed(match, findings, facts), *node], [match, *node]
+    elif findings:
+        findings = _with_the_node(findings, node)
+    elif diagnosis.unexplained:
+        findings = list(map(at_most_likely, node))
+    elif any(run.crash or run.stopped or run.worked for run in runs):
+        used = []
+    else:  # the log just ends
+        findings, used = list(map(at_most_likely, standing)), standing
     others = [f"The snapshot also shows {one.cause}: {one.summary}." for one in standing if one not in used]
-    return Diagnosis(tuple(findings), unexplained, (*diagnosis.notes, *others[:_MAX_NOTES]))
+    return Diagnosis(tuple(findings), diagnosis.unexplained, (*diagnosis.notes, *others[:_MAX_NOTES]))
 
 
-def _words(facts: Sequence[Fact]) -> str:
-    frames = (frame for fact in facts if isinstance(fact, Traceback) for frame in fact.frames)
-    lines = (fact.origin.text for fact in facts if isinstance(fact, Signal | Traceback))
-    return " ".join([*(f"{frame.file} {frame.code}" for frame in frames), *lines])
-
-
-def _explaining(suspects: Sequence[Finding], installed: Sequence[Finding], words: str) -> Finding | None:
-    causes = {finding.cause for finding in suspects}
-    if suspects[0].confidence is Confidence.CERTAIN:
-        causes = {suspects[0].cause}
-    matches = [finding for finding in installed if finding.cause in causes]
-    return max(
-        matches, key=lambda finding: (finding.cause not in _OF_ONE_ADD_ON, _named_in(finding, words)), default=None
+def _with_the_node(suspects: list[Finding], node: list[Finding]) -> list[Finding]:
+    first = suspects[0]
+    causes = [fault for fault in node if _can_cause(fault, suspects)]
+    ranked = with_node_faults(
+        suspects, causes, first.confidence is Confidence.CERTAIN or LAYER[first.cause] == "program"
     )
+    if first not in ranked:
+        ranked[0] = _with_the_error(ranked[0], first)
+    return [*ranked, *(fault for fault in node if fault not in causes)]
 
 
-def _named_in(finding: Finding, words: str) -> int:
-    """Of several broken extensions, the one whose name or folder the traceback has."""
-    path = finding.evidence[0].source if finding.evidence else ""
-    folder = file_name(path[: -len(file_name(path)) - 1])
-    return sum(len(name) > 2 and name in words for name in (file_name(path).partition(".")[0], folder))
+def _can_cause(fault: Finding, suspects: Sequence[Finding]) -> bool:
+    if suspects[0].cause in (Cause.DEVICE_INDEX_INVALID, Cause.GPU_HIDDEN):
+        return fault.cause in _TAKE_A_GPU_AWAY
+    return any(LAYER[suspect.cause] in ("node", "cluster") for suspect in suspects)
 
 
-def _confirmed(standing: Finding, suspects: Sequence[Finding]) -> Finding:
+def _explaining(suspects: Sequence[Finding], installed: Sequence[Finding], facts: Sequence[Fact]) -> Finding | None:
+    causes = {one.cause for one in suspects[: 1 if suspects[0].confidence is Confidence.CERTAIN else None]}
+    matches = [finding for finding in installed if finding.cause in causes]
+    for finding in sorted(matches, key=lambda finding: finding.cause in _OF_ONE_ADD_ON):
+        if _is_proven(finding, facts):
+            return finding
+    return None if _names_an_add_on(facts) else next(iter(matches), None)
+
+
+def _innermost_frames(facts: Sequence[Fact]) -> list[Frame]:
+    """Of each traceback, the last outside torch and the import machinery."""
+    tracebacks = [fact for fact in facts if isinstance(fact, Traceback)]
+    outside = ([one for one in traceback.frames if not _PASSING.search(one.file)] for traceback in tracebacks)
+    return [frames[-1] for frames in outside if frames]
+
+
+def _error_lines(facts: Sequence[Fact]) -> str:
+    return " ".join(fact.origin.text for fact in facts if isinstance(fact, Signal))
+
+
+def _names_an_add_on(facts: Sequence[Fact]) -> bool:
+    in_a_package = any(package_of(frame.file) for frame in _innermost_frames(facts))
+    return in_a_package or bool(re.search(r"\.(?:so|pyd):", _error_lines(facts)))
+
+
+def _is_proven(finding: Finding, facts: Sequence[Fact]) -> bool:
+    """A broken extension explains only an error that has its file, its package or its module in it."""
+    if finding.cause not in _OF_ONE_ADD_ON or not finding.evidence:
+        return True
+    path, frames = finding.evidence[0].source, _innermost_frames(facts)
+    module, package = file_name(path).partition(".")[0], package_of(path)
+    words = set(re.findall(r"\w+", " ".join([_error_lines(facts), *(f"{one.file} {one.code}" for one in frames)])))
+    if package and module.startswith("_") and len(module) < 5:  # every package has a _C or an _ext
+        return package in words
+    return module in words or package in words
+
+
+def _confirmed(standing: Finding, suspects: Sequence[Finding], facts: Sequence[Fact]) -> Finding:
     own = next(finding for finding in suspects if finding.cause is standing.cause)
+    both = _with_the_error(standing, suspects[0])
+    if not _is_proven(standing, facts):
+        return replace(at_most_likely(both), next=own.next)
     sure = Confidence.CERTAIN in (own.confidence, standing.confidence)
-    joined = _with_the_error(standing, suspects[0])
-    return replace(joined, confidence=Confidence.CERTAIN, next=None) if sure else joined
+    return replace(both, confidence=Confidence.CERTAIN, next=None) if sure else both
 
 
 def _with_the_error(standing: Finding, error: Finding) -> Finding:
-    evidence = distinct([*error.evidence[:2], *standing.evidence])[:_MAX_EVIDENCE]
-    return replace(standing, evidence=evidence, location=error.location, rank=error.rank, ranks=error.ranks)
+    both = joined(replace(standing, evidence=error.evidence[:2]), standing.evidence)
+    return replace(both, location=error.location, rank=error.rank, ranks=error.ranks)

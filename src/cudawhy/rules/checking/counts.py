@@ -22,10 +22,15 @@ def every_gpu_arrives(scene: Scene) -> Iterator[Outcome]:
     nameless = sum(not gpu.address for gpu in scene.nvml.gpus)
     absent = [device for device in scene.on_bus if device.address not in listed]
     for device in absent:
-        if not device.answers and device.driver != "vfio-pci":
+        if not device.answers and device.driver != "vfio-pci" and "bbswitch" not in scene.kernel.modules:
             evidence = [bus_line(device), seen("PCI bus", "its registers read as all ones")]
-            summary = MESSAGES["off-bus"].summary
-            yield scene.finding(Cause.GPU_FELL_OFF_BUS, Confidence.CERTAIN, summary, evidence, gpu=device.address)
+            # So do those of a laptop's card that is switched off, which no driver has.
+            confidence = Confidence.CERTAIN if device.driver == "nvidia" else Confidence.LIKELY
+            yield scene.finding(
+                Cause.GPU_FELL_OFF_BUS, confidence, MESSAGES["off-bus"].summary, evidence, gpu=device.address
+            )
+        elif _needs_the_open_module(device, scene) and not scene.fenced:
+            yield _wrong_module(device, scene)
         elif scene.kernel.version and device.driver != "nvidia":
             yield from _not_taken(device, scene)
         elif answered and not scene.fenced and len(absent) > nameless:
@@ -72,21 +77,19 @@ def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Outcome]:
         yield scene.finding(cause, Confidence.CERTAIN, why, [bus_line(device)], fix, gpu=device.address)
 
 
-def needs_the_open_module(scene: Scene) -> Iterator[Outcome]:
-    cards = [(device, card) for device in scene.on_bus if (card := card_of_device(device.id))]
-    listed = {gpu.address for gpu in scene.managed}
-    for device, card in cards if scene.kernel.open_module is False and not scene.fenced else ():
-        if card.capabilities[0] >= _FIRST_WITHOUT_CLOSED_MODULE and device.address not in listed:
-            branch = version(scene.kernel.version)[:1] or ("BRANCH",)
-            fix = [
-                Step("Install the open one, and reboot. On Ubuntu:", f"sudo apt install nvidia-driver-{branch[0]}-open")
-            ]
-            summary = (
-                f"the {card.name} runs only with the driver's open kernel module, and the proprietary one is loaded"
-            )
-            yield scene.finding(
-                Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, [bus_line(device)], fix, gpu=device.address
-            )
+def _needs_the_open_module(device: BusDevice, scene: Scene) -> bool:
+    card = card_of_device(device.id) if scene.kernel.open_module is False and device.driver in ("", "nvidia") else None
+    return card is not None and card.capabilities[0] >= _FIRST_WITHOUT_CLOSED_MODULE
+
+
+def _wrong_module(device: BusDevice, scene: Scene) -> Outcome:
+    card = card_of_device(device.id)
+    assert card
+    (branch,) = max(version(scene.kernel.version)[:1], scene.setup.with_cards([card]).drivers.first[:1], (0,))
+    text = "Install the open one, which runs no card before the GTX 16 and RTX 20 series, and reboot. On Ubuntu:"
+    fix = [Step(text, f"sudo apt install nvidia-driver-{branch}-open")]
+    summary = f"the {card.name} runs only with the driver's open kernel module, and the proprietary one is loaded"
+    return scene.finding(Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, [bus_line(device)], fix, gpu=device.address)
 
 
 def _between_nvml_and_cuda(scene: Scene) -> Iterator[Outcome]:
@@ -110,35 +113,29 @@ def _between_nvml_and_cuda(scene: Scene) -> Iterator[Outcome]:
 
 
 def _as_many_as_expected(scene: Scene) -> Iterator[Outcome]:
-    expected, count = scene.machine.request.expect_gpus or 0, len(scene.usable)
+    expected, count = scene.expected, len(scene.usable)
     working = [gpu for gpu in scene.managed if not gpu.status]
     if any(gpu.mig_devices for gpu in working):  # CUDA shows a process only some of the instances
         count = max(count, len(working))
     if not scene.usable or count >= expected:
         return
+    place = "job" if scene.in_slurm_job else "container" if scene.host.container else "process"
     summary, evidence = f"{expected} GPUs are expected, and CUDA sees {count}", [_tally(scene)]
     broken = len(scene.managed) > len(working) or any(not device.answers for device in scene.on_bus)
+    ask_slurm = Step(ASK_SLURM.text, f"srun --gres=gpu:{expected} cudawhy check")
     if VARIABLE in scene.variables and len(working) >= expected:
-        fix = (
-            [ASK_SLURM]
-            if scene.in_slurm_job
-            else [Step("Clear it, or name all the GPUs in it.", scene.unset(VARIABLE))]
-        )
+        clear = Step("Clear it, or name all the GPUs in it.", scene.unset(VARIABLE))
+        fix = [ask_slurm if scene.in_slurm_job and scene.given < expected else clear]
         evidence.append(scene.variable(VARIABLE))
         yield scene.finding(
             Cause.GPU_HIDDEN, Confidence.CERTAIN, f"{summary}: {VARIABLE} hides the rest", evidence, fix
         )
-    elif scene.fenced and len(scene.on_bus) >= expected and not broken and not _given_enough(scene, expected):
-        ask = Step(ASK_SLURM.text, f"srun --gres=gpu:{expected} cudawhy check")
-        fix = [ask if scene.in_slurm_job else GIVE_THE_GPUS.get(scene.host.container, GIVE_THE_GPUS["Docker"])]
-        summary += f": the {'job' if scene.in_slurm_job else 'container'} seems to have been given only some"
+    elif scene.given == expected:
+        summary = f"this {place} was given {expected} GPUs, and CUDA sees {count}"
+        yield scene.finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, evidence)
+    elif scene.fenced and len(scene.on_bus) >= expected and not broken:
+        fix = [ask_slurm if scene.in_slurm_job else GIVE_THE_GPUS.get(scene.host.container, Step("Ask for more GPUs."))]
+        summary += f": the {place} seems to have been given only some"
         yield scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, summary, evidence, fix)
     else:
         yield scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence)
-
-
-def _given_enough(scene: Scene, expected: int) -> bool:
-    given = version(scene.variables.get("SLURM_GPUS_ON_NODE", ""))
-    if scene.in_slurm_job:
-        return given >= (expected,)
-    return sum(file.path[-1:].isdigit() for file in scene.kernel.device_files) >= expected

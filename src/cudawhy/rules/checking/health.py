@@ -73,7 +73,7 @@ def _compute_mode(scene: Scene) -> Iterator[Outcome]:
     for index, gpu in enumerate(scene.machine.health_of(one) or one for one in scene.usable):
         if gpu.compute_mode == ComputeMode.PROHIBITED:
             closed[index] = gpu, "is set to refuse every process"
-        elif gpu.compute_mode == ComputeMode.EXCLUSIVE_PROCESS and gpu.processes:
+        elif gpu.compute_mode == ComputeMode.EXCLUSIVE_PROCESS and gpu.processes and not scene.host.mps:
             closed[index] = gpu, "is in exclusive mode, and another process has it"
     enough = len(scene.usable) - len(closed) >= max(scene.machine.request.expect_gpus or 0, 1)
     for index, (gpu, state) in closed.items():
@@ -83,7 +83,7 @@ def _compute_mode(scene: Scene) -> Iterator[Outcome]:
         evidence = [seen("NVML", f"{label(gpu)}: compute mode {name_of(gpu.compute_mode or 0, ComputeMode)}")]
         allow = Step("An administrator can allow it.", f"sudo nvidia-smi -i {gpu.index} -c DEFAULT")
         prohibited = gpu.compute_mode == ComputeMode.PROHIBITED
-        # The other process may be the MPS server, which shares the GPU.
+        # The other process may be an MPS server that keeps its pipe elsewhere, and shares the GPU.
         confidence, fix = (Confidence.CERTAIN, [allow]) if prohibited else (Confidence.LIKELY, None)
         yield scene.finding(Cause.GPU_BUSY, confidence, f"{label(gpu)} {state}", evidence, fix, gpu=gpu.address)
 

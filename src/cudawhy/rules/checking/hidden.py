@@ -78,17 +78,22 @@ def _by_wsl(scene: Scene) -> Finding | None:
 
 
 def _by_permissions(scene: Scene) -> Finding | None:
-    files = scene.kernel.device_files
-    cards = [file for file in files if file.path[-1:].isdigit()]
-    denied = [file for file in files if not file.usable and (file not in cards or not any(c.usable for c in cards))]
-    denied = [file for file in denied if not (scene.in_slurm_job and file in cards)]  # its cgroup denies others' GPUs
+    cards = scene.card_files
+    some_card = scene.in_slurm_job or any(card.usable for card in cards)  # a scheduler denies others' GPUs
+    denied = [file for file in scene.kernel.device_files if not file.usable and not (some_card and file in cards)]
     if not denied:
         refused = scene.nvml.status in (NvmlError.NO_PERMISSION, NvmlError.OPERATING_SYSTEM)
         return scene.catalogued("no-permission", seen("NVML", "nvmlInit was refused access")) if refused else None
-    group = denied[0].group
+    first = denied[0]
+    if first.open_to_all:
+        refusal = seen(first.path, "its mode allows everyone, and a cgroup refuses this process")
+        if scene.host.container:
+            return scene.catalogued("nvml-unknown", refusal)
+        fix = Step("Ask the scheduler for a GPU, or have the service's DeviceAllow name these files.")
+        return _hidden(scene, MESSAGES["no-permission"].summary, [refusal], fix)
     fix = Step("Have an administrator let you read and write these files.", "ls -l /dev/nvidia*")
-    if group and group != "root":
-        command = f'sudo usermod -aG {scene.setup.shell.word(group)} "$USER"'
+    if first.group and first.group != "root":
+        command = f'sudo usermod -aG {scene.setup.shell.word(first.group)} "$USER"'
         fix = Step("Join the group that owns them, and log in again.", command)
     evidence = [seen(file.path, "this user may not read and write it") for file in denied[:2]]
     return _hidden(scene, MESSAGES["no-permission"].summary, evidence, fix)
@@ -96,7 +101,8 @@ def _by_permissions(scene: Scene) -> Finding | None:
 
 def _by_slurm(scene: Scene) -> Finding | None:
     given = any(scene.variables.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"))
-    if scene.in_slurm_job and not given and scene.variables.get(VARIABLE, "") in ("", "NoDevFiles"):
+    nothing_else = scene.cuda.status in (None, 0, CudaError.NO_DEVICE)
+    if scene.in_slurm_job and nothing_else and not given and scene.variables.get(VARIABLE, "") in ("", "NoDevFiles"):
         evidence = [scene.variable("SLURM_JOB_ID"), seen("environment", "SLURM_JOB_GPUS is not set")]
         return _hidden(scene, "this Slurm job was given no GPU", evidence, ASK_SLURM, sure=not scene.managed)
     if scene.host.slurm and not scene.in_slurm_job and not (scene.on_bus or scene.managed):
@@ -121,6 +127,7 @@ def _by_a_container(scene: Scene) -> Finding | None:
     evidence += [scene.variable("NVIDIA_VISIBLE_DEVICES")] if "NVIDIA_VISIBLE_DEVICES" in scene.variables else []
     fix = GIVE_THE_GPUS.get(kind, Step("Start the container with the GPUs, and the driver's libraries."))
     summary = MESSAGES["container-without-gpu"].summary
+    summary = "the container has the GPU's device files, but not the driver's libraries" if has_card else summary
     return _hidden(scene, summary, evidence, fix, FOR_ANOTHER_CARD, sure=bool(scene.on_bus))
 
 

@@ -68,6 +68,17 @@ def module_not_loaded(scene: Scene) -> Finding | None:
         ]
         summary = "the GPU is set aside for a virtual machine"
         return scene.finding(Cause.GPU_HIDDEN, Confidence.CERTAIN, summary, evidence, fix)
+    if "bbswitch" in kernel.modules and not all(card.answers for card in cards):
+        fix = [
+            Step("Switch it on, and load the driver.", "echo ON | sudo tee /proc/acpi/bbswitch && sudo modprobe nvidia")
+        ]
+        return scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, "bbswitch has switched the card off", evidence, fix)
+    if kernel.module_built and kernel.secure_boot and not kernel.version:  # nouveau may have stepped in
+        evidence.append(seen("EFI", "Secure Boot is on"))
+        summary = "the driver is installed but not loaded, and Secure Boot refuses a module whose key it does not know"
+        next_step = "Run `sudo modprobe nvidia`. 'Key was rejected by service' confirms it."
+        fix = list(MESSAGES["module-refused"].fix)
+        return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, summary, evidence, fix, next_step)
     if any(card.driver == "nouveau" for card in cards):
         block = Step("Keep nouveau from loading, and reboot. On Debian and Ubuntu:", _BLOCK_NOUVEAU)
         fix = [block] if kernel.module_built else [*install, block]
@@ -77,12 +88,6 @@ def module_not_loaded(scene: Scene) -> Finding | None:
         )
     if kernel.version or "nvidia" in kernel.modules:
         return None
-    if kernel.module_built and kernel.secure_boot:
-        evidence.append(seen("EFI", "Secure Boot is on"))
-        summary = "the driver is installed but not loaded, and Secure Boot refuses a module whose key it does not know"
-        next_step = "Run `sudo modprobe nvidia`. 'Key was rejected by service' confirms it."
-        fix = list(MESSAGES["module-refused"].fix)
-        return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, summary, evidence, fix, next_step)
     summary = "the machine has an NVIDIA GPU, and no driver is running"
     if kernel.module_built:
         summary = "the driver is installed, and its kernel module is not loaded"

@@ -17,7 +17,6 @@ from cudawhy.rules.loader import NEWER_CPP_RUNTIME
 # These come in several files that must be of one release.
 _IN_PARTS = re.compile(r"cublas|cudnn")
 _DRIVERS_OWN = re.compile(r"libcuda\.so|libnvidia-ml")
-_AND_THE_REST = '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
 _MAX_SHOWN = 3
 
 
@@ -96,7 +95,7 @@ def _shadowed(culprits: list[LoadedLibrary], first: LoadedLibrary, proof: Sequen
     else:
         fix = [Step(f"Remove or rename {culprits[0].path}, or uninstall the package that put it there.")]
         if replaced and first.found_by != "RPATH" and scene.host.system == "Linux":
-            ahead = f"export LD_LIBRARY_PATH={word(folder_of(replaced[0].shadows))}{_AND_THE_REST}"
+            ahead = scene.first_on_the_library_path(folder_of(replaced[0].shadows))
             fix.append(Step("Or put torch's own copy first.", ahead))
     if not replaced and first.shadowed_package and first.version:
         wheel = word(f"{first.shadowed_package}=={first.version}.*")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from cudawhy.knowledge.causes.entry import Platform
 from cudawhy.knowledge.libraries import folder_of
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.nvml import CudaError, FabricState, NvmlError, name_of
@@ -14,6 +15,24 @@ from cudawhy.rules.checking.scene import Outcome, Scene, gpus, seen
 from cudawhy.rules.fitting.checks import Doubt
 
 _WSL_LIBRARIES = "/usr/lib/wsl/"
+# Failures of cuInit that reloading the driver does not cure.
+_OF_THEIR_OWN: dict[int | None, tuple[Cause, str, Step]] = {
+    CudaError.NOT_FOUND: (  # `report-wsl-symbol`
+        Cause.LIBRARY_MISSING,
+        "a part of the driver is missing, as where a container's runtime is older than the driver",
+        Step("Update Docker Desktop to 4.31 or later, or the NVIDIA Container Toolkit to 1.14.4 or later."),
+    ),
+    CudaError.MPS_CONNECTION_FAILED: (
+        Cause.GPU_BUSY,
+        "CUDA cannot reach MPS, the service that shares this GPU among processes",
+        Step("Start it as this user, with the same CUDA_MPS_PIPE_DIRECTORY.", "nvidia-cuda-mps-control -d"),
+    ),
+    CudaError.OUT_OF_MEMORY: (
+        Cause.HOST_OUT_OF_MEMORY,
+        "CUDA cannot reserve the addresses that it needs to start",
+        Step("Lift any limit on virtual memory, and try with one GPU in CUDA_VISIBLE_DEVICES.", "ulimit -v unlimited"),
+    ),
+}
 
 
 def driver_start(scene: Scene) -> Iterator[Outcome]:
@@ -22,7 +41,14 @@ def driver_start(scene: Scene) -> Iterator[Outcome]:
     elif scene.machine.cuda is None:
         yield Doubt("CUDA could not be asked for its GPUs")
     elif not scene.usable:
-        reasons = (_wrong_libcuda, versions_differ, module_not_loaded, hidden_by_the_place, no_gpu_here)
+        reasons = (
+            _libcuda_off_the_path,
+            _wrong_libcuda,
+            versions_differ,
+            module_not_loaded,
+            hidden_by_the_place,
+            no_gpu_here,
+        )
         later = (hidden_by_the_variable, _fabric, _mig, _no_libcuda, _by_status)
         yield next(finding for reason in (*reasons, *later) if (finding := reason(scene)))
     elif mismatch := versions_differ(scene):
@@ -47,6 +73,16 @@ def _stuck(scene: Scene) -> Finding | None:
             "hangs, `sudo dmesg -T | cudawhy` says why."
         )
     return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, summary, evidence, None, next_step, gpu)
+
+
+def _libcuda_off_the_path(scene: Scene) -> Finding | None:
+    if not (scene.cuda.load_error and scene.host.libcuda_folders):
+        return None
+    folder = scene.host.libcuda_folders[0]
+    evidence = [scene.cuda_said, seen(folder, "has libcuda.so.1"), scene.variable("LD_LIBRARY_PATH")]
+    fix = [Step("Add it, before Python starts.", scene.first_on_the_library_path(folder))]
+    summary = f"the driver's libraries are in {folder}, where the loader does not look"
+    return scene.finding(Cause.LIBRARY_MISSING, Confidence.CERTAIN, summary, evidence, fix)
 
 
 def _wrong_libcuda(scene: Scene) -> Finding | None:
@@ -111,14 +147,12 @@ def _no_libcuda(scene: Scene) -> Finding | None:
         return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, summary, [scene.cuda_said])
     number = scene.kernel.version or scene.nvml.version
     branch = number.partition(".")[0]
-    command = (
-        f"sudo apt install libnvidia-compute-{branch}" if branch.isdecimal() and scene.host.system == "Linux" else None
-    )
-    fix = [Step(f"Install the libraries of driver {number}. On Debian the package is libcuda1; on Ubuntu:", command)]
     summary = "the driver is running, but its CUDA library is not installed, or not where the loader looks"
-    return scene.finding(
-        Cause.LIBRARY_MISSING, Confidence.CERTAIN, summary, [scene.cuda_said], fix if command else None
-    )
+    text = f"Install the libraries of driver {number}. On Debian the package is libcuda1; on Ubuntu:"
+    fix = [Step(text, f"sudo apt install libnvidia-compute-{branch}")]
+    if scene.setup.platform is not Platform.LINUX or not branch.isdecimal():
+        fix = scene.case.steps_for(Cause.DRIVER_MISSING)
+    return scene.finding(Cause.LIBRARY_MISSING, Confidence.CERTAIN, summary, [scene.cuda_said], fix)
 
 
 def _by_status(scene: Scene) -> Finding:
@@ -131,6 +165,11 @@ def _by_status(scene: Scene) -> Finding:
         return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, "no NVIDIA driver is running", evidence)
     if not scene.managed and scene.cuda.status in (0, CudaError.NO_DEVICE):
         return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, MESSAGES["no-devices-found"].summary, evidence)
+    if scene.cuda.status in _OF_THEIR_OWN:
+        cause, summary, step = _OF_THEIR_OWN[scene.cuda.status]
+        return scene.finding(
+            cause, Confidence.LIKELY, summary, evidence, [step], "Run `cudawhy check` again after that."
+        )
     has_uvm = any(file.path.endswith("-uvm") for file in scene.kernel.device_files)
     if scene.kernel.version and not has_uvm:
         where = " Do that on the host, and start the container again." if scene.host.container else ""

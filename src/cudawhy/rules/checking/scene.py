@@ -11,10 +11,11 @@ from cudawhy.knowledge.tables import Version, version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
 from cudawhy.model.facts import Fact, Origin, Setting, Signal, Topic
-from cudawhy.model.machine import BusDevice, DriverLibrary, Gpu, KernelView, Machine
-from cudawhy.rules.case import Case, as_evidence
+from cudawhy.model.machine import BusDevice, DeviceFile, DriverLibrary, Gpu, KernelView, Machine
+from cudawhy.rules.case import Case, as_evidence, distinct
 from cudawhy.rules.fitting.checks import Doubt, Note
 
+_MAX_EVIDENCE = 7
 Outcome = Finding | Note | Doubt | Evidence  # evidence by itself is an error that no rule explains
 
 
@@ -29,6 +30,14 @@ class Printed(NamedTuple):
 
 def seen(source: str, text: str, remark: str | None = None) -> Evidence:
     return Evidence(source, None, text, remark)
+
+
+def findings_in(outcomes: Iterable[Outcome]) -> list[Finding]:
+    return [outcome for outcome in outcomes if isinstance(outcome, Finding)]
+
+
+def joined(finding: Finding, evidence: Iterable[Evidence]) -> Finding:
+    return replace(finding, evidence=distinct([*finding.evidence, *evidence])[:_MAX_EVIDENCE])
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
@@ -77,7 +86,28 @@ class Scene:
     @property
     def fenced(self) -> bool:
         """The host may have GPUs that are rightly kept from this process."""
-        return bool(self.host.container or self.host.colab) or self.in_slurm_job
+        some_denied = not all(file.usable for file in self.card_files)
+        return bool(self.host.container or self.host.colab) or self.in_slurm_job or some_denied
+
+    @cached_property
+    def card_files(self) -> list[DeviceFile]:
+        return [file for file in self.kernel.device_files if file.path[-1:].isdigit()]
+
+    @cached_property
+    def given(self) -> int:
+        """How many GPUs the scheduler or the container gave this process to use. 0 where that is unknown."""
+        listed = self.variables.get("CUDA_VISIBLE_DEVICES")
+        if any(gpu.mig_devices is not None for gpu in self.managed) or "MIG-" in (listed or ""):
+            return 0
+        if self.in_slurm_job:
+            allocated = next(iter(version(self.variables.get("SLURM_GPUS_ON_NODE", ""))), 0)
+            return min(allocated, len(listed.split(","))) if listed else 0
+        files = sum(file.usable for file in self.card_files)
+        return files if self.fenced and listed is None and files <= len(self.on_bus) else 0
+
+    @property
+    def expected(self) -> int:
+        return max(self.machine.request.expect_gpus or 0, self.given)
 
     @property
     def trial_passed(self) -> bool:
@@ -131,6 +161,9 @@ class Scene:
             "powershell": f"Remove-Item Env:{name}",
             "notebook": f"import os; os.environ.pop('{name}')",
         }[self.setup.shell.kind]
+
+    def first_on_the_library_path(self, folder: str) -> str:
+        return f"export LD_LIBRARY_PATH={self.setup.shell.word(folder)}" + '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
 
     def without_entry(self, name: str, entry: str) -> Step:
         """The loader reads its variables once, so a notebook's kernel cannot change them for itself."""

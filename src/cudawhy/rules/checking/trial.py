@@ -8,12 +8,13 @@ from cudawhy.knowledge.compatibility import machine_code_runs
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Step
 from cudawhy.model.facts import Topic
-from cudawhy.model.machine import Trial
+from cudawhy.model.machine import Gpu, Trial
 from cudawhy.rules.checking.scene import Outcome, Scene, seen, some
 from cudawhy.rules.diagnose import diagnose
 from cudawhy.rules.fitting.checks import Doubt, Note
 
 _IMPORT = "import torch"
+_AMPLE = 4 << 30
 
 
 def failed(trials: Sequence[Trial]) -> list[Trial]:
@@ -48,6 +49,10 @@ def _failure(trial: Trial, scene: Scene) -> Iterator[Outcome]:
     in_a_library = trial.step in ("matrix product", "convolution") and not others_pass
     archs, _ = scene.setup.architectures(Topic.TORCH_ARCHS)
     explained = diagnose([*scene.settings, *scene.printed.trials.get(trial.index, ())]).findings if trial.output else ()
+    # The trial is small and right, so no cause in the program can hold, and a mere suspect is worth less than its step.
+    explained = tuple(
+        one for one in explained if LAYER[one.cause] != "program" and one.confidence is not Confidence.POSSIBLE
+    )
     if trial.wrong_by:
         cause = Cause.LIBRARY_BUG if in_a_library else Cause.GPU_MEMORY_FAILURE
         fix = [Step("Do not trust results from this GPU. Take it out of service, and test it.", "dcgmi diag -r 3")]
@@ -60,18 +65,24 @@ def _failure(trial: Trial, scene: Scene) -> Iterator[Outcome]:
         yield Doubt("the trial was cut off while the driver may still have been compiling torch's PTX")
     elif trial.ending == "hung" and trial.step == _IMPORT:
         yield replace(line, remark="A slow network disk can do this. Rerun with a larger --timeout to tell.")
-    elif explained and explained[0].cause is Cause.OUT_OF_MEMORY:
+    elif "out of memory" in line.text.lower() and not _has_room(gpu, scene):
         yield Note(f"No trial on cuda:{trial.index}: its memory is full.")
-    elif explained and LAYER[explained[0].cause] != "program" and trial.ending != "hung":
+    elif explained and not trial.ending:
         first = explained[0]
         on_this_gpu = address if LAYER[first.cause] == "node" else ""
         facts = [one for one in first.evidence if one.source != "trial"]
         yield replace(first, location=None, evidence=(line, *facts), gpu=on_this_gpu or None)
     elif trial.step == _IMPORT and not trial.ending:
         yield line
-    elif trial.step == _IMPORT or (in_a_library and trial.ending not in ("", "hung")):
-        summary = f"{'importing torch' if trial.step == _IMPORT else 'a ' + trial.step} crashes the process"
+    elif trial.step == _IMPORT or (in_a_library and trial.ending != "hung"):
+        what = "importing torch" if trial.step == _IMPORT else f"a small {trial.step}"
+        summary = f"{what} crashes the process" if trial.ending else f"{what} fails, though torch's own kernels run"
         yield scene.finding(Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, [line])
     else:
         summary = f"cuda:{trial.index} {'hangs' if trial.ending == 'hung' else 'fails'} in the trial's {trial.step}"
         yield scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, summary, [line], gpu=address)
+
+
+def _has_room(seen_by_cuda: Gpu | None, scene: Scene) -> bool:
+    gpu = scene.machine.health_of(seen_by_cuda) if seen_by_cuda else None
+    return gpu is not None and gpu.mig_devices is None and (gpu.free_memory or 0) > _AMPLE

@@ -1,0 +1,56 @@
+"""Gathers what is wrong with the GPUs and the driver into one finding for each fault that this process would meet."""
+
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Finding
+from cudawhy.rules.checking.counts import every_gpu_arrives
+from cudawhy.rules.checking.health import gpu_health
+from cudawhy.rules.checking.hidden import VARIABLE, first_invalid
+from cudawhy.rules.checking.kernel_log import kernel_log
+from cudawhy.rules.checking.no_gpu import driver_start
+from cudawhy.rules.checking.scene import Outcome, Scene, findings_in, joined
+from cudawhy.rules.fitting.checks import Note
+from cudawhy.rules.ranking import one_for_each_gpu, sure_first
+
+_SAY_ONLY_THAT = (Cause.GPU_NOT_DETECTED, Cause.DRIVER_STATE_BROKEN)  # a GPU is gone, and not why
+_TAKE_NO_GPU_AWAY = (Cause.GPU_OVERHEATED, Cause.GPU_HIDDEN, Cause.GPU_BUSY)
+
+
+def machine_faults(scene: Scene) -> list[Outcome]:
+    outcomes = [*driver_start(scene), *every_gpu_arrives(scene), *gpu_health(scene)]
+    outcomes += kernel_log(scene, findings_in(outcomes))
+    findings = _folded(findings_in(outcomes), scene)
+    others = [finding for finding in findings if _is_anothers(finding.gpu, scene)]
+    return [
+        *(finding for finding in findings if finding not in others),
+        *(Note(f"GPU {one.gpu}, which this process does not use, has a fault: {one.summary}.") for one in others),
+        *(outcome for outcome in outcomes if not isinstance(outcome, Finding)),
+    ]
+
+
+def _is_anothers(address: str | None, scene: Scene) -> bool:
+    """Only where this process has every GPU that it was meant to have."""
+    if not address or not scene.usable or len(scene.usable) < scene.expected or scene.nvml.ending:
+        return False
+    ours = {gpu.address for gpu in scene.usable} | {one.address for one in scene.kernel.bus or () if one.kind != "gpu"}
+    if VARIABLE in scene.variables:
+        return address not in ours and not (scene.managed and first_invalid(scene.variables[VARIABLE], scene.managed))
+    return scene.fenced and address not in ours | {gpu.address for gpu in scene.managed}
+
+
+def _folded(findings: list[Finding], scene: Scene) -> list[Finding]:
+    """That a GPU is gone becomes evidence for the finding that says why."""
+    by_gpu: dict[str, list[Finding]] = {}
+    for finding in sorted(sure_first(findings), key=lambda finding: finding.cause in _SAY_ONLY_THAT):
+        by_gpu.setdefault(finding.gpu or "", []).append(finding)
+    general = by_gpu.pop("", [])
+    kept = [one_for_each_gpu(group)[0] for group in by_gpu.values()]
+    usable = {gpu.address for gpu in scene.usable}
+    for finding in general:
+        for index, other in enumerate(kept):
+            gone = other.gpu not in usable and other.cause not in _TAKE_NO_GPU_AWAY
+            if gone and finding.cause in (other.cause, *_SAY_ONLY_THAT):
+                kept[index] = joined(other, finding.evidence)
+                break
+        else:
+            kept.append(finding)
+    return sure_first(kept)

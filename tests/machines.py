@@ -106,6 +106,7 @@ class Machine:
 
     def toolkit(self, cuda, gcc=12):
         self.program("nvcc", f"echo 'Cuda compilation tools, release {cuda}, V{cuda}.61'")
+        write(self.folder / "include/cuda_runtime.h")
         self.program("gcc", f"echo '#define __GNUC__ {gcc}'")
 
     def on_the_bus(self, where, vendor="0x10de", kind="0x030200", device="0x20b2", driver="nvidia", answers=True):

@@ -151,7 +151,8 @@ AFRESH = "install --force-reinstall --no-deps --no-cache-dir --no-build-isolatio
 def test_a_package_is_rebuilt_from_where_it_came(machine, origin, ending):
     installed(machine, "ops", {"_C.so": fat_binary([70])}, origin=origin)
     result = machine.check(gpu=["T4", "A100"], save=machine.folder / "saved.json")
-    assert commands(only(result)) == [f'TORCH_CUDA_ARCH_LIST="7.5;8.0" python -m pip {AFRESH} {ending}']
+    cleaning = ["cd /src/ops && python setup.py clean --all"] * ("file:" in ending)
+    assert commands(only(result)) == [*cleaning, f'TORCH_CUDA_ARCH_LIST="7.5;8.0" python -m pip {AFRESH} {ending}']
     assert "secret" not in (machine.folder / "saved.json").read_text()
 
 
@@ -249,6 +250,8 @@ def test_loops_and_other_environments_are_not_entered(machine):
         (folder / "self").symlink_to("self")
     write(machine.project / "old-env/pyvenv.cfg")
     machine.extension(machine.project / "old-env/lib/ops.so", archs=[61])
+    write(machine.project / "unpacked/ops-1.0.dist-info/METADATA")
+    machine.extension(machine.project / "unpacked/ops/_C.so", archs=[61])
     machine.extension(machine.project / ".git/ops.so", archs=[61])
     assert is_clear(machine.check(gpu="A100"))
 
@@ -261,12 +264,12 @@ def test_an_environment_made_of_links(machine):
 def test_a_data_set_does_not_hide_the_extension(machine, monkeypatch):
     monkeypatch.setattr(binaries, "PROJECT", walk.PROJECT._replace(in_one_folder=20, entries=150))
     for index in range(300):
-        write(machine.project / f"data/images/{index}.jpg")
-        write(machine.project / f"data/classes/{index % 15}/{index}.jpg")
+        write(machine.project / f"images/{index}.jpg")
+        write(machine.project / f"data/{index % 15}/{index}.jpg")
     machine.extension(machine.project / "zoo/ops/_C.so", archs=[61])
     result = machine.check(gpu="A100")
     assert outcome(result) == MISMATCH
-    assert "data/images, which has over 20 entries" in result.notes[0] and "too large" in result.notes[1]
+    assert "images, which has over 20 entries" in result.notes[0] and "too large" in result.notes[1]
 
 
 def test_the_home_folder_is_no_project(machine):

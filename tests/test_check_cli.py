@@ -4,6 +4,7 @@ import ast
 import glob
 import json
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -87,6 +88,25 @@ def test_bad_usage(bare, arguments, reason):
     done = bare.cli("check", *arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert reason in done.stderr
+
+
+def test_an_interpreter_that_this_user_may_not_reach(monkeypatch):
+    def refuse(path, **options):
+        raise PermissionError(13, "Permission denied")
+
+    with monkeypatch.context() as patch, pytest.raises(cudawhy.InputError, match="this user may not reach"):
+        patch.setattr(os, "stat", refuse)
+        interpreters.interpreter_for("/root/env/bin/python")
+
+
+def test_no_child_outlives_a_killed_cudawhy(machine):
+    mark = machine.folder / "alive"
+    os.mkfifo(mark)
+    machine.with_gpus().program("nvidia-smi", f"exec {shutil.which('sleep')} 600 3>{mark}")
+    command = [sys.executable, "-m", "cudawhy", "check", "--python", machine.python, "--timeout", "600"]
+    with subprocess.Popen(command, env=machine.environment(FAKE_HANG="cuInit")) as process, mark.open("rb") as pipe:
+        process.kill()
+        assert select.select([pipe], [], [], 60)[0] and pipe.read() == b""
 
 
 def test_a_noisy_and_hostile_start(machine):

@@ -6,6 +6,8 @@ import pytest
 from binaries import fat_binary
 from machines import OLD_SYMBOL, commands, is_clear, library, needs_gcc, only, outcome, write
 
+import cudawhy
+
 pytestmark = needs_gcc
 
 
@@ -34,6 +36,8 @@ def test_no_torch_is_undecided(bare):
     result = bare.with_gpus().check()
     assert (result.works, result.exit_code) == (None, 0)
     assert result.summary == f"torch is not installed for {bare.python}"
+    write(bare.project / ".venv/pyvenv.cfg")
+    assert "`--python .venv`" in bare.check().notes[0]
 
 
 def test_a_torch_whose_code_cannot_be_read(bare):
@@ -170,3 +174,36 @@ def test_a_torch_that_hides_the_environments(machine):
 def test_a_future_build_is_only_ever_a_note(machine, cuda, gcc, variables, notes):
     machine.toolkit(cuda, gcc)
     assert is_clear(machine.check(gpu="A100", **variables), *notes)
+
+
+def test_a_toolkit_without_headers(machine):
+    (machine.folder / "include/cuda_runtime.h").unlink()
+    assert is_clear(machine.check(gpu="A100"), "has no include/cuda_runtime.h")
+
+
+def test_a_stub_that_a_docker_build_leaves_on_the_path(machine):
+    stubs = library(machine.folder / "lib64/stubs/libcuda.so").parent
+    assert is_clear(machine.check(gpu="A100", LD_LIBRARY_PATH=stubs))
+    (stubs / "libcuda.so.1").symlink_to("libcuda.so")
+    assert is_clear(machine.check(gpu="A100", LD_LIBRARY_PATH=stubs), "a stub for linking")
+
+
+def test_commands_suit_micromamba_and_what_conda_installed(machine):
+    write(machine.prefix / "conda-meta/history")
+    assert commands(only(machine.check(gpu="GTX 1080")))[0].startswith("python -m pip uninstall")
+    write(machine.prefix / "conda-meta/pytorch-2.8.0-cuda128_mkl_py311_h1_300.json", "{}")
+    machine.module("torch", "2.8.0", "12.8")
+    finding = only(machine.check(gpu="A100", driver="470.57", MAMBA_EXE="/opt/micromamba"))
+    assert commands(finding)[0] == "micromamba remove -y --force pytorch"
+    assert not any("Then install" in step.text for step in finding.fix)
+
+
+def test_a_python_that_the_system_manages(machine):
+    machine.check(gpu="GTX 1080", save=machine.folder / "saved.json")
+    managed = (machine.folder / "saved.json").read_text().replace('"managed": false', '"managed": true')
+    removal, install, proof = commands(only(cudawhy.explain(managed)))[:3]
+    assert [command.endswith(" --break-system-packages") for command in (removal, install, proof)] == [
+        True,
+        True,
+        False,
+    ]

@@ -108,6 +108,7 @@ def _platforms(machine: Machine) -> Iterator[str]:
         "Arm": host.processor == "aarch64",
         machine.python.installer: True,
         "conda torch": by_conda,
+        "pip torch": not by_conda,
     }
     return (name for name, holds in marks.items() if holds)
 

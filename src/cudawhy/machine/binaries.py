@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from urllib.parse import unquote, urlsplit
 
 from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_SYMBOL
 from cudawhy.knowledge.tables import dotted
@@ -27,7 +26,6 @@ from cudawhy.probe.files import bytes_of
 _NOT_FOR_US = re.compile(rb"\x7fELF(?:\x01|\x02\x02)|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe|\s*(?:/\*|INPUT|GROUP|OUTPUT_F)")
 _BUILD_FILES = ("make.sh", "setup.py", "build.py", "pyproject.toml", "CMakeLists.txt", "Makefile")
 _CACHE_FOLDER = re.compile(r"py\d+t?_\w+")
-_MAX_FILES = 50_000
 _PROJECT_GRACE = 4  # seconds, for the cache and editable installs, or a folder that never answers
 _READING_SECONDS = 20
 
@@ -109,8 +107,8 @@ class BinaryScan:
         if machine.extension_cache:
             yield machine.extension_cache, "cache", ""
         for package in machine.packages:
-            if package.editable and package.source.startswith("file:"):
-                yield re.sub(r"^/(?=\w:)", "", unquote(urlsplit(package.source).path)), "project", package.name
+            if package.editable and package.folder:
+                yield package.folder, "project", package.name
         if self._project:
             yield self._project, "project", ""
         installed = self._installed_roots()
@@ -147,7 +145,7 @@ class BinaryScan:
         try:
             status = os.stat(path)
             identity = (status.st_dev, status.st_ino)
-            if identity in self._files or len(self._files) >= _MAX_FILES:
+            if identity in self._files:
                 return
             self._files.add(identity)
             if not _NOT_FOR_US.match(bytes_of(path, 64)) and (binary := self._binary(path)):

@@ -21,6 +21,12 @@ def interpreter_for(given: str | None) -> str:
         raise InputError(f"--python: {given} is a folder with no Python in it")
     if os.path.isfile(path):
         return os.path.abspath(path)
+    try:
+        os.stat(path)
+    except PermissionError:
+        raise InputError(f"cannot run {given}: this user may not reach {os.path.realpath(path)}") from None
+    except (OSError, ValueError):
+        pass
     if os.path.islink(path):
         raise InputError(
             f"{given} links to {os.path.realpath(path)}, which is gone. The Python that this environment "

@@ -3,8 +3,8 @@
 import os
 import re
 import time
-from collections import deque
 from collections.abc import Iterator
+from heapq import heappop, heappush
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from cudawhy.probe.files import text_of
 
 BINARY = re.compile(r"(?i)\.(?:so(?:\.\d+)*|pyd|dll)$")
 _NO_BINARIES = frozenset({"__pycache__", "node_modules"})
-_ANOTHER_ENVIRONMENT = frozenset({"pyvenv.cfg", "conda-meta", "urls.txt"})  # the last marks conda's package cache
+_ANOTHER_ENVIRONMENT = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})  # or a cache of packages
 _REMOTE = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|weka|afs|autofs|9p|drvfs|fuse|proc|sysfs|devtmpfs")
 
 
@@ -38,7 +38,7 @@ def remote_mounts() -> frozenset[str]:
 
 
 class Walk:
-    """Breadth first, so that a large subfolder cannot crowd out the others. No folder is read twice."""
+    """Folders with few siblings come first, so a data set cannot crowd out the code. No folder is read twice."""
 
     def __init__(self, mounts: frozenset[str]) -> None:
         self._mounts = mounts
@@ -47,18 +47,18 @@ class Walk:
 
     def binaries(self, root: str, bounds: Bounds, project: bool) -> Iterator[str]:
         deadline, budget = time.monotonic() + bounds.seconds, bounds.entries
-        folders = deque([(root, os.path.realpath(root), 0)])
+        folders = [(1, root, os.path.realpath(root), 0)]
         while folders:
             if budget <= 0 or time.monotonic() > deadline:
                 self.left_out.append(f"the rest of {root}, which is too large or too slow to scan whole")
                 return
-            folder, real, depth = folders.popleft()
+            crowd, folder, real, depth = heappop(folders)
             if real in self._seen:
                 continue
             self._seen.add(real)
             entries = self._entries(folder, bounds)
             budget -= len(entries)
-            if project and depth and not _ANOTHER_ENVIRONMENT.isdisjoint(entry.name for entry in entries):
+            if project and depth and any(map(_marks_another_environment, entries)):
                 continue
             for entry in entries:
                 try:
@@ -70,7 +70,7 @@ class Walk:
                         yield entry.path
                     elif depth < bounds.depth and _leads_on(entry, project):
                         inside = os.path.realpath(entry.path) if entry.is_symlink() else os.path.join(real, entry.name)
-                        folders.append((entry.path, inside, depth + 1))
+                        heappush(folders, (crowd * len(entries), entry.path, inside, depth + 1))
                 except OSError:
                     continue  # it vanished, or is a link to itself
 
@@ -86,6 +86,10 @@ class Walk:
         if len(entries) > bounds.in_one_folder:
             self.left_out.append(f"most of {folder}, which has over {bounds.in_one_folder:,} entries")
         return sorted(entries, key=lambda entry: entry.name)
+
+
+def _marks_another_environment(entry: os.DirEntry[str]) -> bool:
+    return entry.name in _ANOTHER_ENVIRONMENT or entry.name.endswith(".dist-info")
 
 
 def _leads_on(entry: os.DirEntry[str], project: bool) -> bool:

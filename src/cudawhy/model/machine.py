@@ -1,6 +1,8 @@
 """What `check` saw. A snapshot stores exactly this, so a field may be added, with a default, but never changed."""
 
+import re
 from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Host:
     slurm: bool = False
     mps: bool = False  # a service that shares a GPU among processes
     libcuda_folders: tuple[str, ...] = ()
+    stub_folders: tuple[str, ...] = ()  # those on LD_LIBRARY_PATH that offer a libcuda.so.1
     variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -138,6 +141,9 @@ class Interpreter:
     suffixes: tuple[str, ...] = ()  # of the extension modules that it imports
     installer: str = "pip"
     active: bool = True  # it is what `python` runs
+    conda: str = "conda"  # or the program that stands for it
+    managed: bool = False  # by the system, so that pip refuses to change it (PEP 668)
+    nearby: str = ""  # another environment, in the current folder
 
 
 @dataclass(frozen=True)
@@ -163,6 +169,12 @@ class Package:
     conda: bool = False  # conda's own record
     build: str = ""
 
+    @property
+    def folder(self) -> str:
+        """Its source, where that is on the machine."""
+        path = unquote(urlsplit(self.source).path) if self.source.startswith("file:///") else ""
+        return re.sub(r"^/(?=\w:)", "", path)
+
 
 @dataclass(frozen=True)
 class BuildTools:
@@ -170,6 +182,7 @@ class BuildTools:
     chosen_by: str = ""
     cuda: str = ""
     compiler: str = ""
+    has_headers: bool = True
 
 
 @dataclass(frozen=True)

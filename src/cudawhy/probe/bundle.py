@@ -25,14 +25,17 @@ class Importer(object):
         name = module.__name__.partition(".")[2] or "__init__"
         exec(compile(self.sources[name], "<cudawhy>", "exec"), module.__dict__)
 sys.meta_path.insert(0, Importer())
+importlib.import_module({package!r} + ".children").leave_with_the_parent({leader!r})
 importlib.import_module({package!r} + "." + {module!r}).main(**json.loads({arguments!r}))
 """
 
 
-def script(module: str, arguments: Dict[str, Any]) -> bytes:
+def script(module: str, arguments: Dict[str, Any], leader: bool) -> bytes:
     """Calls that module's `main`. Give it to `python -B -` on standard input."""
     sources = json.dumps(_sources())
-    return _SCRIPT.format(sources=sources, package=_PACKAGE, module=module, arguments=json.dumps(arguments)).encode()
+    return _SCRIPT.format(
+        sources=sources, package=_PACKAGE, module=module, leader=leader, arguments=json.dumps(arguments)
+    ).encode()
 
 
 def _sources() -> Dict[str, str]:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import queue
+import select
 import signal
 import subprocess
 import sys
@@ -35,6 +36,19 @@ def report(**values: Any) -> None:
             data = data[os.write(1, data) :]
 
 
+def leave_with_the_parent(leader: bool) -> None:
+    """A parent that is killed cannot cut a hung child off. Its end of the pipe closes, however it dies."""
+
+    def watch() -> None:
+        if sys.platform == "linux":
+            pipe = select.poll()
+            pipe.register(1, select.POLLERR)
+            pipe.poll()
+            os.kill(0 if leader else os.getpid(), signal.SIGKILL)  # 0 is the group that the parent made for it
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def run_module(
     python: str,
     module: str,
@@ -43,7 +57,7 @@ def run_module(
     variables: Optional[Dict[str, str]] = None,
     leader: bool = False,
 ) -> Outcome:
-    return run([python, "-B", "-"], timeout, bundle.script(module, arguments), variables, leader)
+    return run([python, "-B", "-"], timeout, bundle.script(module, arguments, leader), variables, leader)
 
 
 def run(

@@ -32,13 +32,17 @@ _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e
 
 def describe() -> Dict[str, Any]:
     kernel = text_of(on_host("/proc/sys/kernel/osrelease"))
+    library_path = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     return {
         "name": platform.node(),
         "system": {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, "Linux"),
         "processor": platform.machine(),
         "kernel": kernel,
         "wsl": 2 if "microsoft" in kernel else 1 if "Microsoft" in kernel else 0,
-        "container": _container(),
+        "container": _container() if sys.platform == "linux" else "",
+        "stub_folders": [
+            folder for folder in library_path if "/stubs" in folder and os.path.exists(folder + "/libcuda.so.1")
+        ],
         "colab": "COLAB_RELEASE_TAG" in os.environ,
         "notebook": "JPY_PARENT_PID" in os.environ,
         "mps": os.path.exists(

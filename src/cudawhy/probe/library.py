@@ -42,7 +42,7 @@ def load(names: Sequence[str], prototypes: Dict[str, List[Any]]) -> Optional[Lib
         try:
             handle = ctypes.CDLL(name)
         except OSError as error:
-            errors.append(str(error))
+            errors.append(str(error).partition(" Try using")[0])
         else:
             report(path=_mapped(name))
             return Library(handle, prototypes)

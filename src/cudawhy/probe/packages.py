@@ -22,7 +22,12 @@ def interpreter() -> Dict[str, Any]:
     on_path = shutil.which("python")
     uv = re.search(r"(?m)^uv *=", text_of(os.path.join(sys.prefix, "pyvenv.cfg")))
     conda = os.path.isdir(os.path.join(sys.prefix, "conda-meta"))
+    marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
+    nearby = (name for name in (".venv", "venv") if os.path.isfile(os.path.join(name, "pyvenv.cfg")))
     return {
+        "conda": _conda_program(),
+        "managed": sys.prefix == sys.base_prefix and os.path.isfile(marker),
+        "nearby": next((name for name in nearby if os.path.realpath(name) != os.path.realpath(sys.prefix)), ""),
         "executable": sys.executable,
         "version": "{}.{}.{}".format(*sys.version_info[:3]),
         "prefix": sys.prefix,
@@ -33,6 +38,13 @@ def interpreter() -> Dict[str, Any]:
         "installer": "conda" if conda else "uv" if uv else "pip",
         "active": bool(on_path) and _same_place(on_path or "", sys.executable),
     }
+
+
+def _conda_program() -> str:
+    if os.environ.get("CONDA_EXE") or shutil.which("conda"):
+        return "conda"
+    told = os.path.basename(os.environ.get("MAMBA_EXE", ""))
+    return next((name for name in ("micromamba", "mamba") if told.startswith(name) or shutil.which(name)), "conda")
 
 
 def _same_place(one: str, other: str) -> bool:

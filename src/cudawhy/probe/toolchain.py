@@ -9,6 +9,8 @@ from typing import Any, Dict, Tuple
 
 from .children import tool
 
+_INCLUDES = ("include", "targets/*/include")
+
 
 def describe(timeout: float) -> Dict[str, Any]:
     home, chosen_by = _cuda_home()
@@ -18,6 +20,7 @@ def describe(timeout: float) -> Dict[str, Any]:
         "home": home,
         "chosen_by": chosen_by,
         "cuda": release.group(1) if release else "",
+        "has_headers": any(glob.glob(os.path.join(glob.escape(home), place, "cuda_runtime.h")) for place in _INCLUDES),
         "compiler": _compiler(timeout),
     }
 

@@ -91,7 +91,7 @@ def _release_is_ruled_out(build: Build, setup: Setup) -> bool:
 
 def _removal(setup: Setup) -> list[Step]:
     by_pip = Step("Remove the old build.", UNINSTALL_TORCH)
-    if setup.shell.installer != "conda":
+    if setup.shell.installer != "conda" or setup.mentions("pip torch"):
         return [by_pip]
     text = "Remove conda's build." if setup.mentions("conda torch") else "If conda installed torch, remove that."
     return [Step(text, "conda remove -y --force pytorch"), Step("Remove what is left.", by_pip.command)]

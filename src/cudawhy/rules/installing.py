@@ -73,7 +73,7 @@ def keeping_the_version(plan: Plan, setup: Setup, wish: Wish) -> list[Step]:
     other = plan_for(setup, wish._replace(driver=()))
     if other is None or other.build.torch[:2] != wish.torch[:2] or drivers_of(other.build, setup).holds(wish.driver):
         return []
-    if str(other.build) == setup.torch_name:
+    if (other.build.torch, other.build.cuda) == (setup.torch, setup.torch_cuda):  # conda's version has no tag
         return [driver_step(drivers_of(other.build, setup), setup, f"Or keep torch {other.build}, and ")]
     if plan.build.torch[:2] == wish.torch[:2]:
         return []

@@ -23,6 +23,8 @@ def future_builds(scene: Scene) -> Iterator[Outcome]:
     faults = [outcome.summary for outcome in compiling(question) if isinstance(outcome, Fault)]
     if not question.release.builds and setup.toolkit[:1] != setup.torch_cuda[:1]:
         faults.insert(0, f"the toolkit is CUDA {tools.cuda}, and torch was built with another major version")
+    if not tools.has_headers:
+        faults.append("the toolkit's folder has no include/cuda_runtime.h, so set CUDA_HOME to one that has")
     if not tools.compiler and scene.host.system == "Linux":
         faults.append("there is no C++ compiler")
     where = f"{tools.home}, through {tools.chosen_by}" if tools.chosen_by else tools.home

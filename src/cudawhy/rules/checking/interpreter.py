@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from cudawhy.model.diagnosis import Step
 from cudawhy.rules.checking.scene import Scene
 
+_MANAGED = "This Python belongs to the system, so pip needs the last flag. A virtual environment is safer."
 _MAKES_AN_ENVIRONMENT = re.compile(r"conda create |uv venv |\S+( -[\d.]+)? -m venv ")
 
 
@@ -26,14 +27,21 @@ def install_of(scene: Scene) -> str:
 def aimed(steps: Iterable[Step], scene: Scene) -> Iterator[Step]:
     """Up to a step that makes a new environment, after which `python` rightly means that one."""
     python, word = scene.machine.python, scene.setup.shell.word
-    aiming = not python.active
+    in_place, warned = True, False
     for step in steps:
         command = step.command or ""
-        aiming = aiming and not _MAKES_AN_ENVIRONMENT.match(command)
+        in_place = in_place and not _MAKES_AN_ENVIRONMENT.match(command)
+        aiming = in_place and not python.active
         if aiming and (start := re.match(r"(?:uv run --no-sync )?python ", command)):
             command = f"{python_of(scene)} {command[start.end() :]}"
         elif aiming and (start := re.match(r"uv pip \w+ (?!--python)", command)):
             command = f"{start[0]}--python {word(python.executable)} {command[start.end() :]}"
         elif aiming and (start := re.match(r"conda (?:install|remove|update) ", command)):
             command = f"{start[0]}-p {word(python.prefix)} {command[start.end() :]}"
-        yield Step(step.text, command or None)
+        if python.conda in ("mamba", "micromamba"):
+            command = re.sub(r"(?m)^(%?)conda ", rf"\1{python.conda} ", command)
+        if python.managed and in_place and re.search(r"(?: -m |^uv )pip (?:un)?install ", command):
+            yield Step(f"{step.text} {_MANAGED}" if not warned else step.text, f"{command} --break-system-packages")
+            warned = True
+        else:
+            yield Step(step.text, command or None)

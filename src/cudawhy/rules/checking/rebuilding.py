@@ -2,6 +2,7 @@
 
 import re
 
+from cudawhy.knowledge.causes.entry import Platform
 from cudawhy.knowledge.libraries import file_name, folder_of
 from cudawhy.knowledge.tables import dotted, sm
 from cudawhy.knowledge.toolchains import target_for
@@ -79,6 +80,9 @@ def _toolkit_first(binary: Binary, scene: Scene) -> list[Step]:
     if not (binary.code and binary.uses_torch and needed) or found == str(needed[0]):
         return []
     get, *rest = toolkit_steps(needed, scene.setup)
+    if scene.setup.platform is Platform.CONTAINER:
+        command = f"conda install -y -c conda-forge cuda-toolkit={dotted(needed)}" if needed >= (12,) else None
+        rest, get = [], Step(f"{get.text} Or add the toolkit here{', as with conda:' if command else '.'}", command)
     return [get, *(Step("Point the build at it.", step.command) for step in rest)]
 
 
@@ -90,8 +94,10 @@ def _with_pip(package: Package, scene: Scene) -> list[Step]:
         what = f"--no-binary {word(package.name)} {word(package.name + '==' + package.version.partition('+')[0])}"
         origin = "from its source"
     text = f"Rebuild {package.name}{_for_the_card(scene)} {origin}."
-    text += " Delete the build folder there first." if package.source.startswith("file:") else ""
     steps = [Step(text, _line(f"{install_of(scene)} {_AFRESH} {what}", scene))]
+    if package.folder:  # or setuptools finds its old objects up to date
+        clean = _line(f"{python_of(scene)} setup.py clean --all", scene, False, (f"cd {word(package.folder)}",))
+        steps.insert(0, Step("Clear its old build. If it has no setup.py, delete its build folder instead.", clean))
     if not package.source:
         steps.append(
             Step("If PyPI has no source for it, install the wheel that its makers name for this torch and card.")

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from cudawhy.knowledge.libraries import stem_of
+from cudawhy.knowledge.libraries import file_name, folder_of, stem_of
 from cudawhy.knowledge.tables import dotted, sm
 from cudawhy.model.checkup import Layer
 from cudawhy.model.facts import Topic
@@ -29,7 +29,7 @@ def _layers(scene: Scene) -> Iterator[tuple[str, str]]:
     shown = [(name, one) for stem, name in _SHOWN.items() for one in machine.libraries if stem_of(one.name) == stem]
     first = {name: one.version if "." in one.version else one.path for name, one in reversed(shown)}
     yield "libraries", ", ".join(f"{name} {first[name]}" for name in _SHOWN.values() if name in first)
-    names = [add_on.name or stem_of(add_on.binaries[0].path).partition(".")[0] for add_on in add_ons(scene)]
+    names = [add_on.name or _module(add_on.binaries[0].path) for add_on in add_ons(scene)]
     yield "extensions", some(list(dict.fromkeys(names)), 6)
     yield (
         "toolkit",
@@ -37,6 +37,11 @@ def _layers(scene: Scene) -> Iterator[tuple[str, str]]:
     )
     passed = sum(trial.passed for trial in machine.trials)
     yield "trial", f"a kernel, a matrix product and a convolution are right on {gpus(passed)}" if passed else ""
+
+
+def _module(path: str) -> str:
+    name = stem_of(path).partition(".")[0]
+    return f"{file_name(folder_of(path))}.{name}" if name.startswith("_") else name
 
 
 def _cards(scene: Scene) -> str:

@@ -29,7 +29,10 @@ def torch_build(scene: Scene) -> Iterator[Outcome]:
     if torch is None:
         name = setup.cards[0].name if setup.cards else "NAME"
         yield Doubt(f"torch is not installed for {scene.machine.python.executable}")
-        yield Note(f'Name another Python with --python, or learn what to install from `cudawhy compat --gpu "{name}"`.')
+        other = scene.machine.python.nearby or "PATH"
+        yield Note(
+            f'Check another with `--python {other}`, or learn what to install from `cudawhy compat --gpu "{name}"`.'
+        )
     elif torch.cuda == "None" or setup.cpu_build:
         yield from _without_cuda(scene)
     elif found := list(filter(None, (_for_the_cards(scene), _for_the_driver(scene)))):

@@ -1,5 +1,6 @@
 """Runs the rules of `check`, and ranks what they find: the machine first, then torch, then what is built on it."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -37,10 +38,14 @@ _NEXT = {
     Cause.EXTENSION_ABI_MISMATCH: "Import it, and call one of its operators.",
     Cause.GPU_NOT_DETECTED: KERNEL_LOG,
 }
+_NEXT_ON_WINDOWS = {
+    True: "Restart Windows, and check again. Event Viewer's System log has the driver's errors, from nvlddmkm.",
+    False: "Install torch into a new environment, and check that one.",
+}
 
 
 def judge(scene: Scene) -> Checkup:
-    of_the_machine = machine_faults(scene) if scene.live else list(_unknown_cards(scene))
+    of_the_machine = machine_faults(scene) if scene.live else list(_elsewhere(scene))
     of_the_build = list(torch_build(scene))
     of_torch = [*of_the_build, *(outcome for rule in _OF_ITS_LIBRARIES for outcome in rule(scene))]
     if scene.trial_passed:
@@ -67,7 +72,12 @@ def _checkup(outcomes: Sequence[Outcome], scene: Scene) -> Checkup:
     return Checkup(findings, unexplained, tuple(dict.fromkeys(notes)), works, summary, stack_of(scene))
 
 
-def _unknown_cards(scene: Scene) -> Iterator[Outcome]:
+def _elsewhere(scene: Scene) -> Iterator[Outcome]:
+    for folder in scene.host.stub_folders[:1]:
+        yield Note(
+            f"LD_LIBRARY_PATH has {folder}, whose libcuda.so.1 is a stub for linking. If it is still there when the "
+            "job runs, CUDA will not start."
+        )
     for setting in scene.setup.all(Topic.GPU):
         if setting.trust is Trust.FLAG and not card_in(setting):
             yield Doubt(f"the card '{setting.value}' is not in cudawhy's tables")
@@ -117,6 +127,8 @@ def _after_a_new_torch(outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
 def _placed(finding: Finding, scene: Scene) -> Finding:
     host = scene.host.name if LAYER[finding.cause] == "node" else None
     next_step = _NEXT.get(finding.cause, finding.next) if finding.next == CAUSES[finding.cause].next else finding.next
+    if scene.host.system == "Windows" and re.search("dmesg|LD_LIBRARY_PATH|ldd", next_step or ""):
+        next_step = _NEXT_ON_WINDOWS[LAYER[finding.cause] == "node"]
     return replace(finding, host=host or None, fix=tuple(aimed(finding.fix, scene)), next=next_step)
 
 

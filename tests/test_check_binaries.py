@@ -74,8 +74,10 @@ def test_ptx_needs_a_driver_as_new_as_its_toolkit(machine):
         {"libk_75.so": fat_binary([75]), "libk_86.so": fat_binary([86])},
         {"k_turing.so": fat_binary([75]), "k_ampere.so": fat_binary([80])},
         {"_C.so": fat_binary([75, 80]), "_fa3.so": fat_binary(["90a"]), "_fp8.so": fat_binary([89, 90])},
+        {"common.so": fat_binary([80]), "flash.so": fat_binary([75, "90a"])},
         {"libb_cuda118.so": fat_binary([70]), "libb_cuda128.so": fat_binary([80])},
         {"_C.so": fat_binary([75, 80]) * 5 + fat_binary([75]) * 2 + fat_binary(["90a"]) * 20},
+        {"k_torch24-cuda.so": fat_binary([52]), "k_torch210-cuda.so": fat_binary([90])},
         {"_C.cpython-36m-x86_64-linux-gnu.so": fat_binary([52]), f"_C{SUFFIX}": fat_binary([80])},
     ],
     ids=lambda files: next(iter(files)),
@@ -91,14 +93,24 @@ def test_a_package_that_picks_among_its_binaries(machine, files):
         ({"k_sm70.so": fat_binary([70]), "k_sm90.so": fat_binary([90])}, "k_sm70.so, k_sm90.so of ops", "certain"),
         ({"good.so": fat_binary([86]), "stale.so": fat_binary([61])}, "stale.so of ops", "certain"),
         ({"b_cuda128.so": fat_binary([90]), "b_cuda118.so": fat_binary([80])}, "b_cuda128.so of ops", "certain"),
+        ({"k_torch28.so": fat_binary([70]), "k_torch29.so": fat_binary([80])}, "k_torch28.so of ops", "certain"),
         ({"_C.so": fat_binary([70]) * 3 + fat_binary([52], [52])}, "_C.so of ops has kernels with no code", "likely"),
     ],
-    ids=["no-variant", "one-of-two", "the-one-for-this-cuda", "most-kernels"],
+    ids=["no-variant", "one-of-two", "the-one-for-this-cuda", "the-one-for-this-torch", "most-kernels"],
 )
 def test_the_file_that_will_fail_is_named(machine, files, named, confidence):
     installed(machine, "ops", files)
     finding = only(machine.check(gpu="RTX 3090"))
     assert (finding.summary.startswith(named), finding.confidence) == (True, confidence)
+
+
+def test_what_may_never_be_loaded_is_a_note(machine):
+    installed(machine, "engine", {"_C.so": fat_binary([90]), "_older.so": fat_binary([80], [80], isa=(8, 7))})
+    assert is_clear(machine.check(gpu="H100", driver="550.54"), "Only if your program uses it: _older.so has only PTX")
+    machine.package("fast.comms", "1.0", library(machine.site / "comms/libcomms.so", code=fat_binary([100])))
+    assert outcome(machine.check(gpu="H100")) == MISMATCH
+    machine.package("server", "1.0", requires=["Fast_Comms[all]>=1; sys_platform == 'linux'"])
+    assert is_clear(machine.check(gpu="H100"), "Only if your program uses it: libcomms.so of fast-comms")
 
 
 def test_only_torchs_main_library_decides(machine):

@@ -166,6 +166,7 @@ class Package:
     requires: tuple[str, ...] = ()  # of torch and NVIDIA's wheels alone
     source: str = ""  # the folder or repository that it was built from
     editable: bool = False
+    dependency: bool = False  # another package asks for it
     conda: bool = False  # conda's own record
     build: str = ""
 

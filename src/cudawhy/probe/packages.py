@@ -80,7 +80,9 @@ def torch_family() -> List[Dict[str, Any]]:
 
 
 def installed() -> List[Dict[str, Any]]:
-    return [*(package for folder in _path() for package in _in_folder(folder)), *_from_conda()]
+    packages = [package for folder in _path() for package in _in_folder(folder)]
+    needed = {name for package in packages for name in package.pop("needs")}
+    return [*(dict(package, dependency=package["name"] in needed) for package in packages), *_from_conda()]
 
 
 def _in_folder(folder: str) -> Iterator[Dict[str, Any]]:
@@ -97,14 +99,21 @@ def _package(info: str, metadata: str) -> Dict[str, Any]:
     fields = re.findall(r"(?m)^(Name|Version|Requires-Dist): *(.*)", head)
     named, _, numbered = os.path.splitext(os.path.basename(info))[0].partition("-")
     first = dict(reversed(fields))
+    requires = [value for key, value in fields if key == "Requires-Dist"]
     return {
-        "name": re.sub(r"[-_.]+", "-", first.get("Name", named).strip()).lower(),
+        "name": _canonical(first.get("Name", named)),
         "version": first.get("Version", numbered.partition("-")[0]).strip(),
         "info": info,
         "installer": text_of(os.path.join(info, "INSTALLER"), 100),
-        "requires": [value for key, value in fields if key == "Requires-Dist" and _NEEDS_KEPT.match(value)],
+        "requires": [value for value in requires if _NEEDS_KEPT.match(value)],
+        "needs": [_canonical(value) for value in requires if "extra" not in value.partition(";")[2]],
         **_origin(os.path.join(info, "direct_url.json")),
     }
+
+
+def _canonical(text: str) -> str:
+    """The name that the text begins with."""
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.~-]", text.strip())[0]).lower()
 
 
 def _origin(path: str) -> Dict[str, Any]:

@@ -10,6 +10,7 @@ from cudawhy.rules.checking.scene import Scene
 
 _PYTHON_TAG = re.compile(r"\.(?:cpython|cp|pypy)-?\d[\w-]*\.(?:so|pyd)$")
 _CUDA_TAG = re.compile(r"(?<![a-z])cu(?:da)?(\d{2,3})(?!\d)")
+_TORCH_TAG = re.compile(r"(?<![a-z])(?:torch|pt)_?([12])_?(\d{1,2})(?!\d)")
 _VARIES = re.compile(
     r"(?i)(?<![a-z])(?:sm|cc|arch|compute|cu|cuda)_?\d{2,3}[afx]?|[_-]\d{2,3}[af]?\b|volta|turing|ampere|hopper|blackwell"
     r"|(?<=[a-z_])\d(?=\.(?:so|dll))"
@@ -48,7 +49,9 @@ def add_ons(scene: Scene) -> Iterator[AddOn]:
         name = file_name(binary.path)
         inside_torch = torch and re.match(re.escape(torch) + r"[\\/]", binary.path)
         theirs = NVIDIA_FILE.fullmatch(name) or TORCH_OWN_FILE.fullmatch(name) or binary.package.startswith("nvidia-")
-        if not (inside_torch or theirs or binary.package == "torch" or is_foreign(binary, machine)):
+        tag = _TORCH_TAG.search(name)  # some ship a file for each release of torch, and load none but that one
+        for_another = is_foreign(binary, machine) or (tag and (int(tag[1]), int(tag[2])) != scene.setup.torch[:2])
+        if not (inside_torch or theirs or binary.package == "torch" or for_another):
             place = "" if binary.package else binary.build_file or _VARIES.sub("", folder_of(binary.path))
             groups.setdefault((binary.package, place), []).append(binary)
     for (name, _), binaries in groups.items():

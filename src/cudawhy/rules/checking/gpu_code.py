@@ -86,15 +86,28 @@ def _judged(add_on: AddOn, binaries: Sequence[Binary], card: Version, scene: Sce
     failing = [one for one in binaries if not any(other in working for other in variants_of(one, binaries))]
     if working or add_on.name in OPTIONAL_KERNELS:
         failing = [binary for binary in failing if not _is_an_extra(binary, card, add_on)]
-    if not failing:
-        return ptx_too_new([one for one in working if variants_of(one, binaries) == [one]], card, scene, add_on)
+    if failing:
+        finding: Finding | None = _without_code(add_on, failing, card, scene)
+        optional = False
+    else:
+        finding = ptx_too_new([one for one in working if variants_of(one, binaries) == [one]], card, scene, add_on)
+        optional = not all(_has_only_ptx(binary, card) for binary in working)
+    # What came along with another package, and is not built on torch, may never be loaded.
+    came_along = add_on.package and add_on.package.dependency and not any(one.uses_torch for one in add_on.binaries)
+    if finding and add_on.from_an_index and (optional or came_along):
+        return Note(f"Only if your program uses it: {finding.summary}.")
+    return finding
+
+
+def _without_code(add_on: AddOn, failing: Sequence[Binary], card: Version, scene: Scene) -> Finding:
     setup, first = scene.setup, failing[0]
-    certain = (
-        first.place != "cache" and _has_nothing(first, card) and all(len(c.capabilities) == 1 for c in setup.cards)
+    one_chip_each = all(len(named.capabilities) == 1 for named in setup.cards)
+    certain = first.place != "cache" and _has_nothing(first, card) and one_chip_each
+    names = list(dict.fromkeys(file_name(binary.path) for binary in failing))
+    lack = (
+        f"{'has' if len(names) == 1 else 'have'} {'no code' if _has_nothing(first, card) else 'kernels with no code'}"
     )
-    names = some(list(dict.fromkeys(file_name(binary.path) for binary in failing)), 2)
-    amount = "no code" if _has_nothing(first, card) else "kernels with no code"
-    summary = f"{names}{add_on.of} {'has' if len(failing) == 1 else 'have'} {amount} for {setup.describe(card)}"
+    summary = f"{some(names, 2)}{add_on.of} {lack} for {setup.describe(card)}"
     evidence = [*map(code_line, failing[:_MAX_FILES_SHOWN]), *scene.lines_on(Topic.GPU)]
     fix = rebuilding(add_on, first, scene)
     if all(target.arch > card for binary in failing for target in usual_targets(binary)) and add_on.from_an_index:
@@ -106,22 +119,26 @@ def _judged(add_on: AddOn, binaries: Sequence[Binary], card: Version, scene: Sce
     return scene.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, evidence, fix, next_step)
 
 
+def _has_only_ptx(binary: Binary, card: Version) -> bool:
+    return {target.ptx for target in usual_targets(binary) if target.runs_on(card)} == {True}
+
+
 def _is_an_extra(binary: Binary, card: Version, add_on: AddOn) -> bool:
     """A fast path that its package takes only on certain cards, as vLLM does with FlashAttention 3."""
     targets = usual_targets(binary)
     if _NAMED_FOR_A_CARD.search("/".join(re.split(r"[\\/]", binary.path)[-2:])) or all(one.suffix for one in targets):
         return True
-    return add_on.from_an_index and (add_on.name in OPTIONAL_KERNELS or all(one.arch > card for one in targets))
+    tuned = any(one.suffix for one in targets) or all(one.arch > card for one in targets)
+    return add_on.from_an_index and (tuned or add_on.name in OPTIONAL_KERNELS)
 
 
 def ptx_too_new(binaries: Sequence[Binary], card: Version, scene: Scene, add_on: AddOn | None = None) -> Finding | None:
     """Unlike machine code, PTX needs a driver as new as the toolkit that wrote it."""
     setup = scene.setup
     for binary in binaries:
-        only_ptx = {target.ptx for target in usual_targets(binary) if target.runs_on(card)} == {True}
         needed = cuda_for_ptx(version(binary.ptx_isa))
         toolkit = min((kit for kit in toolkits().values() if kit.cuda >= needed), default=None)
-        if not (only_ptx and needed and toolkit):
+        if not (_has_only_ptx(binary, card) and needed and toolkit):
             continue
         first = toolkit.driver[setup.system][:1]
         if scene.served_cuda < needed if scene.served_cuda else setup.driver and setup.driver[:1] < first:

@@ -32,13 +32,11 @@ def request_of(
 def look(python: str | None, request: Request, progress: Callable[[str], None]) -> Machine:
     interpreter = interpreter_for(python)
     progress("looking at the environment" if request.gpus else "looking at the driver and the environment")
-    machine = probe(interpreter, request)
-    progress("reading the binaries")
     try:
         project = os.getcwd()
     except OSError:  # the folder has been deleted
         project = None
-    machine = BinaryScan(machine, project).run()
+    machine = probe(interpreter, request, lambda environment: BinaryScan(environment, project).run())
     if request.trial and machine.cuda and machine.cuda.gpus:
         progress("trying each GPU")
         machine = replace(machine, trials=run_trials(machine, interpreter))

@@ -15,6 +15,8 @@ from cudawhy.model.machine import Interpreter, Lack, Module
 _FAMILY = re.compile(rb"(?:_+|_ZN\w{0,3}?)?(cublasLt|cublas|cudnn|cusparseLt|cusparse|cusolver|cufft|curand|cupti|nccl"
                      rb"|nvJitLink|nvrtc|nvshmem|cuda(?=[A-Z]))")  # fmt: skip
 
+_MOST_WANTED = ("libc10", "libtorch")  # searched first, to save time
+
 
 class LinuxLinking:
     def __init__(self, torch: Module, interpreter: Interpreter, variables: Mapping[str, str]) -> None:
@@ -61,7 +63,7 @@ def _is_ours(loaded: Loaded) -> bool:
 
 def _undefined(symbols: Iterable[bytes], scope: Iterable[Loaded]) -> list[bytes]:
     left = list(symbols)
-    for loaded in sorted(scope, key=lambda loaded: not _is_ours(loaded)):
+    for loaded in sorted(scope, key=lambda loaded: (not _name(loaded).startswith(_MOST_WANTED), not _is_ours(loaded))):
         if not left:
             break
         left = [symbol for symbol in left if not loaded.elf.defines(symbol)]
@@ -76,11 +78,10 @@ def _torch_lacking(loaded: Loaded, scope: Iterable[Loaded], provider: str = "") 
 def _cuda_lacking(loaded: Loaded, process: Process) -> list[Lack]:
     # torch may open its own copy by its path, after another has taken the name. Nothing binds to that one.
     scope = [one for one in process.objects if process.named(_name(one)) in (one, None) and one is not loaded]
-    nvidia = [one for one in scope if NVIDIA_FILE.fullmatch(_name(one))]
-    needed = [one for one in nvidia if _name(one) in loaded.elf.needed]
+    needed = [one for one in scope if _name(one) in loaded.elf.needed and NVIDIA_FILE.fullmatch(_name(one))]
     wanted = [symbol for symbol in loaded.elf.imports if _FAMILY.match(symbol)] if needed else []
     by_provider: dict[str, list[str]] = {}
-    for symbol in _undefined(_undefined(wanted, nvidia), scope):
+    for symbol in _undefined(_undefined(wanted, needed), scope):
         family = _FAMILY.match(symbol)
         assert family
         providers = [one for one in needed if stem_of(_name(one)).startswith(family[1].decode())]

@@ -1,6 +1,8 @@
 """Sends the probe into an interpreter, and makes a `Machine` of its answer."""
 
+import threading
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from cudawhy.machine.snapshot import machine_of
@@ -9,11 +11,13 @@ from cudawhy.model.machine import Machine, Request, ToolOutput
 from cudawhy.probe.children import ending, run_module, tool
 
 _SLOWEST_START = 10  # seconds that Python gets, however short the timeout for the driver
-_PARTS = {
+_ENVIRONMENT = {
     "modules": "torch's own version",
     "packages": "the installed packages",
     "extension_cache": "torch's extension cache",
-    "toolchain": "the toolkit and compiler",
+}
+_BUILD_TOOLS = {"toolchain": "the toolkit and compiler"}
+_HARDWARE = {
     "nvml": "the GPUs' health, through NVML",
     "cuda": "which GPUs CUDA sees",
     "smi": "nvidia-smi",
@@ -23,8 +27,29 @@ _PARTS = {
 }
 
 
-def probe(python: str, request: Request) -> Machine:
-    arguments = {"hardware": not request.gpus, "timeout": request.timeout}
+def probe(python: str, request: Request, meanwhile: Callable[[Machine], Machine]) -> Machine:
+    """A driver takes seconds to wake its GPUs, so `meanwhile` works on the environment in that time."""
+    slow_parts = _BUILD_TOOLS if request.gpus else _BUILD_TOOLS | _HARDWARE
+    answers: list[Machine | Exception] = []
+
+    def ask_slowly() -> None:
+        try:
+            answers.append(_with_nvidia_smi(_asked(python, request, slow_parts)))
+        except Exception as error:
+            answers.append(error)
+
+    thread = threading.Thread(target=ask_slowly, daemon=True)  # a pool would make Ctrl-C wait for a hung driver
+    thread.start()
+    machine = meanwhile(_asked(python, request, _ENVIRONMENT))
+    thread.join()
+    if isinstance(slow := answers[0], Exception):
+        raise slow
+    found = {part: getattr(slow, part) for part in slow_parts}
+    return replace(machine, **found, unchecked=(*slow.unchecked, *machine.unchecked))
+
+
+def _asked(python: str, request: Request, parts: Mapping[str, str]) -> Machine:
+    arguments = {"wanted": list(parts), "timeout": request.timeout}
     patience = max(request.timeout, _SLOWEST_START)
     try:
         outcome = run_module(python, "survey", arguments, patience, leader=True)
@@ -38,10 +63,14 @@ def probe(python: str, request: Request) -> Machine:
         raise InputError(f"cannot use {python}: {silent if outcome.status is None or not said else said[:300]}")
     failures = reports.pop("failures", None)
     if failures is None:
-        failures = {part: f"Python {ending(outcome)}" for part in ("modules", "packages") if part not in reports}
-    unchecked = tuple(f"{_PARTS[part]}: {reason}" for part, reason in failures.items())
+        failures = {part: f"Python {ending(outcome)}" for part in parts if part not in reports}
+    unchecked = tuple(f"{parts[part]}: {reason}" for part, reason in failures.items())
     taken = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    machine = replace(machine_of(reports), request=request, taken=taken, unchecked=unchecked)
+    return replace(machine_of(reports), request=request, taken=taken, unchecked=unchecked)
+
+
+def _with_nvidia_smi(machine: Machine) -> Machine:
+    """Its full report stands in for an NVML that does not start."""
     if machine.smi and machine.smi.status == 0 and not (machine.nvml and machine.nvml.status == 0):
-        machine = replace(machine, smi=ToolOutput(**tool(["nvidia-smi", "-q"], request.timeout)))  # in NVML's place
+        machine = replace(machine, smi=ToolOutput(**tool(["nvidia-smi", "-q"], machine.request.timeout)))
     return machine

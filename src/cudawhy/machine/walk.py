@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cudawhy.probe.files import text_of
 
 BINARY = re.compile(r"(?i)\.(?:so(?:\.\d+)*|pyd|dll)$")
+_SOURCES = (".py", ".pyi", ".h", ".hpp", ".cuh")  # most of an environment
 _NO_BINARIES = frozenset({"__pycache__", "node_modules"})
 _ANOTHER_ENVIRONMENT = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})  # or a cache of packages
 _REMOTE = re.compile(r"nfs|cifs|smb|lustre|gpfs|ceph|beegfs|weka|afs|autofs|9p|drvfs|fuse|proc|sysfs|devtmpfs")
@@ -61,6 +62,8 @@ class Walk:
             if project and depth and any(map(_marks_another_environment, entries)):
                 continue
             for entry in entries:
+                if entry.name.endswith(_SOURCES):
+                    continue
                 try:
                     if entry.path in self._mounts:
                         self.left_out += [f"{entry.path}, a network or system mount"] * (

@@ -5,7 +5,7 @@ import shutil
 import sys
 import threading
 import time
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 from . import host, kernel_log, packages, toolchain
 from .children import ending, report, run_module, tool
@@ -14,22 +14,22 @@ _HEARTBEAT = 1.0
 _LONGEST_PART = 4  # in timeouts
 
 
-def main(hardware: bool, timeout: float) -> None:
+def main(wanted: List[str], timeout: float) -> None:
     report(python=packages.interpreter(), host=host.describe())
-    parts: Dict[str, Callable[[], Any]] = {
+    linux = sys.platform == "linux"
+    every_part: Dict[str, Callable[[], Any]] = {
         "modules": packages.torch_family,
         "packages": packages.installed,
         "extension_cache": packages.extension_cache,
         "toolchain": lambda: toolchain.describe(timeout),
+        "nvml": lambda: _driver_library("nvml", timeout),
+        "cuda": lambda: _driver_library("cuda", timeout),
+        "smi": lambda: _if_present("nvidia-smi", "-L", timeout=timeout),
+        "dcgm": lambda: _if_present("dcgmi", "health", "--check", timeout=timeout),
+        "kernel": lambda: host.kernel_view() if linux else None,
+        "kernel_log": lambda: kernel_log.read(timeout) if linux else None,
     }
-    if hardware:
-        parts["nvml"] = lambda: _driver_library("nvml", timeout)
-        parts["cuda"] = lambda: _driver_library("cuda", timeout)
-        parts["smi"] = lambda: _if_present("nvidia-smi", "-L", timeout=timeout)
-        parts["dcgm"] = lambda: _if_present("dcgmi", "health", "--check", timeout=timeout)
-    if hardware and sys.platform.startswith("linux"):
-        parts["kernel"] = host.kernel_view
-        parts["kernel_log"] = lambda: kernel_log.read(timeout)
+    parts = {name: every_part[name] for name in wanted}
     failures = dict.fromkeys(parts, "it did not finish in time")
 
     def attempt(name: str) -> None:

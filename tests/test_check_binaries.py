@@ -168,6 +168,15 @@ def test_a_package_is_rebuilt_from_where_it_came(machine, origin, ending):
     assert "secret" not in (machine.folder / "saved.json").read_text()
 
 
+def test_an_egg_is_not_looked_for_on_pypi(machine):
+    egg = machine.site / "ops-0.1-py3.egg"
+    write(egg / "EGG-INFO/PKG-INFO", "Name: ops\nVersion: 0.1\n")
+    write(machine.site / "easy-install.pth", f"./{egg.name}\n")
+    machine.extension(egg / "ops_cuda.so", archs=[70])
+    finding = only(machine.check(gpu="A100"))
+    assert finding.summary.startswith("ops_cuda.so of ops") and commands(finding)[0].endswith(f"{AFRESH} .")
+
+
 def test_commands_are_aimed_at_the_interpreter_that_was_checked(machine):
     installed(machine, "ops", {"_C.so": fat_binary([70])})
     elsewhere = {"PATH": machine.programs}

@@ -68,6 +68,7 @@ def test_a_driver_that_is_elsewhere(machine, card, driver, cause):
         ("torchvision", "0.22.1+cu128", {"pin": "torch (==2.7.1)"}, ("extension-abi-mismatch", "likely")),
         ("torchvision", "0.22.1", {"pin": "torch==2.7.1", "uses": [OLD_SYMBOL]}, ("extension-abi-mismatch", "certain")),
         ("torchvision", "0.23.0+cu118", {}, ("toolkit-mismatch", "certain")),
+        ("torchvision", "0.15.2+cu126", {}, ("toolkit-mismatch", "certain")),
         ("torchaudio", "2.8.0+cu126", {}, ("toolkit-mismatch", "certain")),
         ("torchvision", "0.23.0+cpu", {"code": b""}, ("cpu-only-build", "likely")),
     ],

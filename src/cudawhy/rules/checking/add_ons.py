@@ -30,7 +30,7 @@ class AddOn(NamedTuple):
 
     @property
     def from_an_index(self) -> bool:
-        return self.package is not None and not self.package.source
+        return bool(self.package and self.package.installer and not self.package.source)
 
 
 def is_foreign(binary: Binary, machine: Machine) -> bool:

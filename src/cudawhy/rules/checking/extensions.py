@@ -126,5 +126,5 @@ def _companion(name: str, scene: Scene, unloadable: Finding | None) -> Finding |
 
 
 def _refuses_another_minor(name: str, release: tuple[int, ...]) -> bool:
-    """`_check_cuda_version` in each. torchvision allows it, and so does torchaudio from 2.11.1."""
-    return name == "torchaudio" and (0, 13) <= release < (2, 11, 1)
+    """`_check_cuda_version` in each (`torchvision`, `torchaudio`)."""
+    return (0, 13) <= release < (2, 11, 1) if name == "torchaudio" else release < (0, 16)

@@ -36,7 +36,9 @@ def aimed(steps: Iterable[Step], scene: Scene) -> Iterator[Step]:
             command = f"{python_of(scene)} {command[start.end() :]}"
         elif aiming and (start := re.match(r"uv pip \w+ (?!--python)", command)):
             command = f"{start[0]}--python {word(python.executable)} {command[start.end() :]}"
-        elif aiming and (start := re.match(r"conda (?:install|remove|update) ", command)):
+        elif (
+            aiming and python.installer == "conda" and (start := re.match(r"conda (?:install|remove|update) ", command))
+        ):
             command = f"{start[0]}-p {word(python.prefix)} {command[start.end() :]}"
         if python.conda in ("mamba", "micromamba"):
             command = re.sub(r"(?m)^(%?)conda ", rf"\1{python.conda} ", command)

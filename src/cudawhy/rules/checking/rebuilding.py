@@ -30,6 +30,10 @@ def rebuilding(add_on: AddOn, binary: Binary, scene: Scene) -> list[Step]:
     elif package and package.installer == "conda":
         command = f"conda update {scene.setup.shell.word(package.name)}"
         return [Step(f"Take a build of {package.name} for this card and this torch.", command)]
+    elif package and not (package.installer or package.source):
+        # `setup.py install` leaves no trace of its source, and the same name on PyPI may be a stranger's.
+        command = _line(f"{install_of(scene)} {_AFRESH} .", scene)
+        steps = [Step(f"In the folder that {package.name} was built from, delete build/ and rebuild it.", command)]
     elif package and not binary.uses_torch and not package.source:
         command = _line(f"{install_of(scene)} --upgrade {scene.setup.shell.word(package.name)}", scene, False)
         return [Step(f"Take a release of {package.name} that supports this card, or build it from source.", command)]
@@ -92,7 +96,7 @@ def _with_pip(package: Package, scene: Scene) -> list[Step]:
         what, origin = word(f"{package.name} @ {package.source}"), "from where it was installed"
     else:
         what = f"--no-binary {word(package.name)} {word(package.name + '==' + package.version.partition('+')[0])}"
-        origin = "from its source"
+        origin = "from its source, if it is the project of that name on PyPI"
     text = f"Rebuild {package.name}{_for_the_card(scene)} {origin}."
     steps = [Step(text, _line(f"{install_of(scene)} {_AFRESH} {what}", scene))]
     if package.folder:  # or setuptools finds its old objects up to date

@@ -49,11 +49,12 @@ class DriverRange(NamedTuple):
 
 
 _NO_DRIVER = DriverRange((1,), 0)
+FIRST_WITH_OPEN_MODULE, FIRST_WITHOUT_CLOSED_MODULE = (7, 5), (10, 0)  # `open-modules-only`
 
 
 def kernel_modules_clash(chips: Collection[Version]) -> bool:
     """On Linux, Blackwell needs the open kernel module, which cannot run cards before Turing (`open-modules-only`)."""
-    return bool(chips) and min(chips) < (7, 5) and max(chips) >= (10, 0)
+    return bool(chips) and min(chips) < FIRST_WITH_OPEN_MODULE and max(chips) >= FIRST_WITHOUT_CLOSED_MODULE
 
 
 def drivers_for(cards: Iterable[Card], system: str) -> DriverRange:

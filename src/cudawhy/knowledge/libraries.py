@@ -2,12 +2,9 @@
 
 import re
 
-CUDA_LIBRARY = re.compile(
-    r"(?i)^(?:lib)?(?:cu(?:da|blas|dnn|fft|rand|solver|sparse|pti|file|tensor)|nccl|nv(?:rtc|jitlink|shmem"
-    r"|tools|infer|vm|fuser)|npp|zlibwapi)"
-)
-TORCH_LIBRARY = re.compile(r"(?i)^(?:lib)?(?:torch|c10|caffe2|shm|fbgemm)")
-# The two above read a log, and so are loose. These judge every file of an environment.
+from cudawhy.knowledge.paths import file_name
+
+# These judge every file of an environment, and so are stricter than the patterns that read a log.
 TORCH_OWN_FILE = re.compile(
     r"(?i)(?:lib)?(?:torch(?:_(?:cpu|python|global_deps|nvshmem|cuda(?:_cu|_cpp|_linalg)?))?|c10(?:_cuda)?"
     r"|caffe2(?:_gpu)?)\.(?:so(?:\.\d+)*|dll)"
@@ -33,10 +30,5 @@ def stem_of(path: str) -> str:
     return re.sub(r"^lib|(?:64_\w+)?\.(?:so|dll|pyd).*", "", file_name(path))
 
 
-def file_name(path: str) -> str:
-    """Of any system's path: a log or a snapshot may come from another."""
-    return re.split(r"[\\/]", path)[-1]
-
-
-def folder_of(path: str) -> str:
-    return path[: max(len(path) - len(file_name(path)) - 1, 1)] if file_name(path) != path else "."
+def is_torch_or_nvidia(name: str) -> bool:
+    return bool(TORCH_OWN_FILE.fullmatch(name) or NVIDIA_FILE.fullmatch(name))

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_SYMBOL
+from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_SYMBOL, is_torch_or_nvidia
 from cudawhy.knowledge.tables import dotted
 from cudawhy.machine.elf import Elf
 from cudawhy.machine.fatbin import gpu_code
@@ -111,10 +111,10 @@ class BinaryScan:
                 yield package.folder, "project", package.name
         if self._project:
             yield self._project, "project", ""
-        installed = self._installed_roots()
+        covered = {*self._installed_roots(), machine.python.prefix, machine.python.base_prefix}
         for root in machine.python.path:  # PYTHONPATH, and `setup.py develop`
-            if root not in installed and not re.search(r"(?i)[\\/](python\d\.\d+t?|lib-dynload|DLLs|Lib)$", root):
-                yield from [(root, "project", "")] * (root not in (machine.python.prefix, machine.python.base_prefix))
+            if root not in covered and not re.search(r"(?i)[\\/](python\d\.\d+t?|lib-dynload|DLLs|Lib)$", root):
+                yield root, "project", ""
 
     def _in_use(self, path: str, cache: str) -> bool:
         """torch keeps a folder for each Python and CUDA, and looks in no other."""
@@ -138,7 +138,7 @@ class BinaryScan:
         except (InputError, OSError) as error:
             self._unchecked.append(f"which libraries torch loads: {error}")
         for choice in self._linking.chosen if self._linking else ():
-            if torch and (NVIDIA_FILE.fullmatch(choice.name) or TORCH_OWN_FILE.fullmatch(choice.name)):
+            if torch and is_torch_or_nvidia(choice.name):
                 self._libraries.append(loaded_library(choice, torch.folder, self._by_name, self._owners))
 
     def _read(self, path: str, place: str, package: str, root: str = "") -> None:
@@ -148,7 +148,8 @@ class BinaryScan:
             if identity in self._files:
                 return
             self._files.add(identity)
-            if not _NOT_FOR_US.match(bytes_of(path, 64)) and (binary := self._binary(path)):
+            header = bytes_of(path, 64)
+            if not _NOT_FOR_US.match(header) and (binary := self._binary(path, header)):
                 package = package or self._owners.name(path)
                 self._binaries.append(replace(binary, place=place, package=package, build_file=_build_file(path, root)))
         except (InputError, OSError) as error:
@@ -156,9 +157,9 @@ class BinaryScan:
             if all(lack.provider != os.path.realpath(path) for lack in (self._linking.lacks if self._linking else ())):
                 self._unchecked.append(f"{path}: {reason}")
 
-    def _binary(self, path: str) -> Binary | None:
+    def _binary(self, path: str, header: bytes) -> Binary | None:
         code = gpu_code(path)
-        is_elf = bytes_of(path, len(ELF_64_LITTLE_ENDIAN)) == ELF_64_LITTLE_ENDIAN
+        is_elf = header.startswith(ELF_64_LITTLE_ENDIAN)
         name = os.path.basename(path)
         is_torch = TORCH_OWN_FILE.fullmatch(name) or (self._torch and path.startswith(self._torch.folder + os.sep))
         uses_torch = not is_torch and not NVIDIA_FILE.fullmatch(name) and _uses_torch(Elf(path) if is_elf else Pe(path))

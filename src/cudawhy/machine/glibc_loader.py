@@ -17,7 +17,6 @@ _ELSEWHERE = {"LD_PRELOAD": "[ :]+", "/etc/ld.so.preload": r"[\s:]+"}
 
 
 class Loaded(NamedTuple):
-    name: str  # as it was asked for
     elf: Elf
     found_by: str
     entry: str
@@ -42,7 +41,7 @@ class Process:
         self._by_name: dict[str, Loaded] = {}
         self._by_file: dict[tuple[int, int], Loaded] = {}
         self._library_path = variables.get("LD_LIBRARY_PATH", "")
-        self._program = Loaded("", Elf(os.path.realpath(program)), "", "", None)
+        self._program = Loaded(Elf(os.path.realpath(program)), "", "", None)
         self.objects = [self._program]
         lists = {**variables, "/etc/ld.so.preload": text_of("/etc/ld.so.preload")}
         for source, separator in _ELSEWHERE.items():
@@ -90,7 +89,7 @@ class Process:
                 return
             identity = (status.st_dev, status.st_ino)
             if identity not in self._by_file:
-                self._by_file[identity] = Loaded(name, elf, given_by or found_by, name if given_by else entry, loader)
+                self._by_file[identity] = Loaded(elf, given_by or found_by, name if given_by else entry, loader)
                 self.objects.append(self._by_file[identity])
             for alias in filter(None, (name, elf.soname)):
                 self._by_name.setdefault(alias, self._by_file[identity])

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_SYMBOL, stem_of
+from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_SYMBOL, is_torch_or_nvidia, stem_of
 from cudawhy.machine.glibc_loader import Loaded, Process
 from cudawhy.machine.ld_cache import cached_libraries
 from cudawhy.machine.linking import Choice, one_for_all
@@ -24,17 +24,15 @@ class LinuxLinking:
         self._process, objects, self.lacks = import_torch(python, torch, interpreter)
         self.chosen = [Choice(_name(one), one.path, one.found_by, one.entry) for one in objects]
         if not self.lacks:
+            own = [one for one in self._process.objects if TORCH_OWN_FILE.fullmatch(_name(one))]
+            home = os.path.realpath(os.path.join(torch.folder, "lib"))
+            strangers = [one for one in own if os.path.dirname(os.path.realpath(one.path)) != home]
             for loaded in objects:
                 if _is_ours(loaded) or loaded.path.startswith(torch.folder + os.sep):
                     self.lacks += _versions_lacking(loaded, self._process) or _cuda_lacking(loaded, self._process)
-                    self.lacks += [] if NVIDIA_FILE.fullmatch(_name(loaded)) else self._mixed_torch(loaded, torch)
-
-    def _mixed_torch(self, loaded: Loaded, torch: Module) -> list[Lack]:
-        """Comparing all of torch's symbols is slow, and needless while its files come from one folder."""
-        own = [one for one in self._process.objects if TORCH_OWN_FILE.fullmatch(_name(one))]
-        home = os.path.realpath(os.path.join(torch.folder, "lib"))
-        strangers = [one for one in own if os.path.dirname(os.path.realpath(one.path)) != home]
-        return _torch_lacking(loaded, own, strangers[0].path) if strangers else []
+                    # Comparing all of torch's symbols is slow, and needless while its files come from one folder.
+                    if strangers and not NVIDIA_FILE.fullmatch(_name(loaded)):
+                        self.lacks += _torch_lacking(loaded, own, strangers[0].path)
 
     def lacks_of(self, extension: str, elsewhere: Mapping[str, Sequence[str]]) -> list[Lack]:
         process = self._process.fork()
@@ -58,7 +56,7 @@ def _name(loaded: Loaded) -> str:
 
 
 def _is_ours(loaded: Loaded) -> bool:
-    return bool(NVIDIA_FILE.fullmatch(_name(loaded)) or TORCH_OWN_FILE.fullmatch(_name(loaded)))
+    return is_torch_or_nvidia(_name(loaded))
 
 
 def _undefined(symbols: Iterable[bytes], scope: Iterable[Loaded]) -> list[bytes]:

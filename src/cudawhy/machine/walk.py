@@ -66,9 +66,8 @@ class Walk:
                     continue
                 try:
                     if entry.path in self._mounts:
-                        self.left_out += [f"{entry.path}, a network or system mount"] * (
-                            project and depth < bounds.depth
-                        )
+                        if project and depth < bounds.depth:
+                            self.left_out.append(f"{entry.path}, a network or system mount")
                     elif BINARY.search(entry.name) and entry.is_file():
                         yield entry.path
                     elif depth < bounds.depth and _leads_on(entry, project):

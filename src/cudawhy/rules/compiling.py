@@ -23,12 +23,17 @@ def from_conda(cuda: Version, setup: Setup) -> bool:
     return setup.shell.installer == "conda" and setup.system == "linux" and cuda >= _FIRST_CUDA_ON_CONDA_FORGE
 
 
+def conda_toolkit_command(cuda: Version) -> str | None:
+    if cuda < _FIRST_CUDA_ON_CONDA_FORGE:
+        return None
+    return f"conda install -y -c conda-forge cuda-toolkit={dotted(cuda)}"
+
+
 def get_toolkit(cuda: Version, setup: Setup) -> Step:
     name = dotted(cuda)
     if setup.platform is Platform.CONTAINER:
         return Step(f"Build from an image tagged -devel for CUDA {name}, which has nvcc and the headers.")
-    if from_conda(cuda, setup):
-        command = f"conda install -y -c conda-forge cuda-toolkit={name}"
+    if from_conda(cuda, setup) and (command := conda_toolkit_command(cuda)):
         return Step(f"Install the CUDA {name} toolkit, with a gcc that suits it.", setup.shell.adapted(command))
     without_root = " Without root, give its .run file --toolkit --toolkitpath=FOLDER, and use that folder below."
     return Step(

@@ -4,7 +4,7 @@ import re
 
 from cudawhy.knowledge.builds import builds
 from cudawhy.knowledge.causes.entry import Platform
-from cudawhy.knowledge.libraries import CUDA_LIBRARY, TORCH_LIBRARY, file_name
+from cudawhy.knowledge.paths import file_name
 from cudawhy.knowledge.tables import dotted, version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding, Step
@@ -21,6 +21,11 @@ _CUDA_SYMBOL = re.compile(
     r"^_*(?:nccl|nvJitLink|cublas|cudnn|cusparse|cusolver|cufft|cupti|nvrtc|nvshmem|cuda[A-Z]|lib(?:cu|nv))"
     r"|^_ZN\w{0,3}cudnn"
 )
+_CUDA_LIBRARY = re.compile(
+    r"(?i)^(?:lib)?(?:cu(?:da|blas|dnn|fft|rand|solver|sparse|pti|file|tensor)|nccl|nv(?:rtc|jitlink|shmem"
+    r"|tools|infer|vm|fuser)|npp|zlibwapi)"
+)
+_TORCH_LIBRARY = re.compile(r"(?i)^(?:lib)?(?:torch|c10|caffe2|shm|fbgemm)")
 _TORCH_EXTENSION = re.compile(r"torch\w|pytorch3d|mmcv|detectron2|flash_attn|xformers|vllm|apex")
 _PLAIN_NAME = re.compile(r"[A-Za-z]\w{0,40}", re.ASCII)
 NEWER_CPP_RUNTIME = (
@@ -95,7 +100,7 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
         symbol, path = signal.values.get("symbol", ""), signal.values.get("file", "")
         file, package = file_name(path), package_of(path) or _importer(signal, case)
         if _TORCH_SYMBOL.search(symbol):
-            if package == "torch" and TORCH_LIBRARY.match(file):
+            if package == "torch" and _TORCH_LIBRARY.match(file):
                 return [
                     case.finding(
                         Cause.LIBRARY_CONFLICT,
@@ -135,11 +140,11 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
                 Confidence.LIKELY,
                 f"the driver's library lacks {symbol}, which newer drivers have",
             )
-        if _CUDA_SYMBOL.search(symbol) or CUDA_LIBRARY.match(file):
+        if _CUDA_SYMBOL.search(symbol) or _CUDA_LIBRARY.match(file):
             if (
                 package not in (None, "torch", "nvidia")
-                and not CUDA_LIBRARY.match(file)
-                and not TORCH_LIBRARY.match(file)
+                and not _CUDA_LIBRARY.match(file)
+                and not _TORCH_LIBRARY.match(file)
             ):
                 summary = f"{file or 'an extension'} was built with another CUDA version than the one that is loaded"
                 return case.candidates(
@@ -187,7 +192,7 @@ def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
                 Confidence.LIKELY,
                 f"{library} comes with the NVIDIA driver, and this process cannot find it",
             )
-        if TORCH_LIBRARY.match(library) and importer != "torch":
+        if _TORCH_LIBRARY.match(library) and importer != "torch":
             if "cuda" in library and (setup.cpu_build or not re.search(r"_cu\.|_cpp\.", library)):
                 summary = f"an extension needs {library}, which only CUDA builds of torch have"
                 return case.candidates(
@@ -201,7 +206,7 @@ def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
             return case.candidates(
                 [Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING], [signal], Confidence.LIKELY, summary, fix=fix
             )
-        if CUDA_LIBRARY.match(library) or TORCH_LIBRARY.match(library):
+        if _CUDA_LIBRARY.match(library) or _TORCH_LIBRARY.match(library):
             return _missing_cuda_library(signal, case, library, importer)
     return []
 

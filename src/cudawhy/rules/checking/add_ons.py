@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, file_name, folder_of
+from cudawhy.knowledge.libraries import is_torch_or_nvidia
+from cudawhy.knowledge.paths import file_name, folder_of
 from cudawhy.model.machine import Binary, Machine, Package
 from cudawhy.rules.checking.scene import Scene
 
@@ -38,24 +39,25 @@ def is_foreign(binary: Binary, machine: Machine) -> bool:
     if binary.path.lower().endswith((".dll", ".pyd")) != (machine.host.system == "Windows"):
         return True
     tag = _PYTHON_TAG.search(binary.path)
-    return bool(tag and machine.python.suffixes) and not any(tag and tag[0] == one for one in machine.python.suffixes)
+    return bool(tag and machine.python.suffixes and tag[0] not in machine.python.suffixes)
 
 
-def add_ons(scene: Scene) -> Iterator[AddOn]:
+def add_ons_of(scene: Scene) -> Iterator[AddOn]:
     machine = scene.machine
     torch = scene.torch.folder if scene.torch else None
     groups: dict[tuple[str, str], list[Binary]] = {}
     for binary in machine.binaries:
         name = file_name(binary.path)
         inside_torch = torch and re.match(re.escape(torch) + r"[\\/]", binary.path)
-        theirs = NVIDIA_FILE.fullmatch(name) or TORCH_OWN_FILE.fullmatch(name) or binary.package.startswith("nvidia-")
+        theirs = is_torch_or_nvidia(name) or binary.package.startswith("nvidia-")
         tag = _TORCH_TAG.search(name)  # some ship a file for each release of torch, and load none but that one
         for_another = is_foreign(binary, machine) or (tag and (int(tag[1]), int(tag[2])) != scene.setup.torch[:2])
         if not (inside_torch or theirs or binary.package == "torch" or for_another):
             place = "" if binary.package else binary.build_file or _VARIES.sub("", folder_of(binary.path))
             groups.setdefault((binary.package, place), []).append(binary)
+    placed = {file_name(one.path) for one in machine.binaries if not _in_a_build_folder(one)}
     for (name, _), binaries in groups.items():
-        in_use = _for_this_cuda(_without_leftovers(_first_copy(binaries, name, machine), machine), scene)
+        in_use = _for_this_cuda(_without_leftovers(_first_copy(binaries, name, machine), placed), scene)
         if in_use:
             yield AddOn(name, machine.package(name), in_use)
 
@@ -71,18 +73,13 @@ def _first_copy(binaries: list[Binary], name: str, machine: Machine) -> list[Bin
     )
 
 
-def _without_leftovers(binaries: list[Binary], machine: Machine) -> list[Binary]:
+def _without_leftovers(binaries: list[Binary], placed: set[str]) -> list[Binary]:
     """A file in build/ is not the one that is imported, once there is a copy elsewhere."""
-    placed = {file_name(one.path) for one in machine.binaries if not _BUILD_FOLDER.search(_below_its_build_file(one))}
-    return [
-        one
-        for one in binaries
-        if not _BUILD_FOLDER.search(_below_its_build_file(one)) or file_name(one.path) not in placed
-    ]
+    return [one for one in binaries if not _in_a_build_folder(one) or file_name(one.path) not in placed]
 
 
-def _below_its_build_file(binary: Binary) -> str:
-    return binary.path.removeprefix(folder_of(binary.build_file)) if binary.build_file else ""
+def _in_a_build_folder(binary: Binary) -> bool:
+    return bool(binary.build_file and _BUILD_FOLDER.search(binary.path.removeprefix(folder_of(binary.build_file))))
 
 
 def _for_this_cuda(binaries: list[Binary], scene: Scene) -> list[Binary]:

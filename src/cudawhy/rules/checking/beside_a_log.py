@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cudawhy.knowledge.causes import LAYER
-from cudawhy.knowledge.libraries import file_name
+from cudawhy.knowledge.paths import file_name
 from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding

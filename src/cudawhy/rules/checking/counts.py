@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from cudawhy.knowledge.chips import card_of_device
+from cudawhy.knowledge.drivers import FIRST_WITH_OPEN_MODULE, FIRST_WITHOUT_CLOSED_MODULE
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.tables import version
 from cudawhy.model.cause import Cause
@@ -11,8 +12,6 @@ from cudawhy.model.machine import BusDevice
 from cudawhy.rules.checking.hidden import ASK_SLURM, GIVE_THE_GPUS, VARIABLE, first_invalid
 from cudawhy.rules.checking.scene import Outcome, Scene, bus_line, gpus, label, seen
 from cudawhy.rules.fitting.checks import Note
-
-_FIRST_WITH_OPEN_MODULE, _FIRST_WITHOUT_CLOSED_MODULE = (7, 5), (10, 0)  # `open-modules-only`
 
 
 def every_gpu_arrives(scene: Scene) -> Iterator[Outcome]:
@@ -64,7 +63,7 @@ def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Outcome]:
         return
     if card and drivers.too_new(version(number) or (0,)):
         why = f"driver {number} has dropped {name}: the last to run it is {drivers.last}"
-    elif card and scene.kernel.open_module and card.capabilities[0] < _FIRST_WITH_OPEN_MODULE:
+    elif card and scene.kernel.open_module and card.capabilities[0] < FIRST_WITH_OPEN_MODULE:
         why = f"the driver's open kernel module cannot run {name}, which needs the proprietary one"
     elif card and not drivers.holds(version(number)):
         cause, why = Cause.DRIVER_TOO_OLD, f"{name} needs driver {drivers.least()} or later, and this is {number}"
@@ -79,7 +78,7 @@ def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Outcome]:
 
 def _needs_the_open_module(device: BusDevice, scene: Scene) -> bool:
     card = card_of_device(device.id) if scene.kernel.open_module is False and device.driver in ("", "nvidia") else None
-    return card is not None and card.capabilities[0] >= _FIRST_WITHOUT_CLOSED_MODULE
+    return card is not None and card.capabilities[0] >= FIRST_WITHOUT_CLOSED_MODULE
 
 
 def _wrong_module(device: BusDevice, scene: Scene) -> Outcome:

@@ -1,15 +1,16 @@
 """Extensions and companions that were built for another torch."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from cudawhy.knowledge.libraries import NVIDIA_FILE, OPTIONAL_KERNELS, TORCH_OWN_FILE, file_name
+from cudawhy.knowledge.libraries import NVIDIA_FILE, OPTIONAL_KERNELS, TORCH_OWN_FILE, is_torch_or_nvidia
+from cudawhy.knowledge.paths import file_name
 from cudawhy.knowledge.tables import capability, dotted, version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary, Lack, Package
-from cudawhy.rules.checking.add_ons import AddOn, add_ons, variants_of
+from cudawhy.rules.checking.add_ons import AddOn, variants_of
 from cudawhy.rules.checking.rebuilding import rebuilding
 from cudawhy.rules.checking.requirements import unmet
 from cudawhy.rules.checking.scene import Outcome, Scene, seen
@@ -30,12 +31,10 @@ def lack_line(lack: Lack) -> Evidence:
     return seen(lack.file, f"needs {lack.kind} {lack.name[:160]}{more}, which {provider} lacks")
 
 
-def built_for_this_torch(scene: Scene) -> Iterator[Outcome]:
+def built_for_this_torch(scene: Scene, add_ons: Sequence[AddOn]) -> Iterator[Outcome]:
     if scene.torch is None:
         return
-    judged = {
-        add_on.name or add_on.binaries[0].path: (add_on, _will_not_load(add_on, scene)) for add_on in add_ons(scene)
-    }
+    judged = {add_on.name or add_on.binaries[0].path: (add_on, _will_not_load(add_on, scene)) for add_on in add_ons}
     for name in _COMPANIONS:
         if finding := _companion(name, scene, judged.pop(name, (None, None))[1]):
             yield finding
@@ -54,7 +53,7 @@ def built_for_this_torch(scene: Scene) -> Iterator[Outcome]:
 
 def _matters(lack: Lack) -> bool:
     """Packages ship plug-ins for libraries such as FFmpeg, and load only those that they can."""
-    return lack.kind != "library" or bool(TORCH_OWN_FILE.fullmatch(lack.name) or NVIDIA_FILE.fullmatch(lack.name))
+    return lack.kind != "library" or is_torch_or_nvidia(lack.name)
 
 
 def _lack_of(binary: Binary) -> Lack | None:

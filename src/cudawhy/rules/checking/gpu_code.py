@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from cudawhy.knowledge.libraries import NVIDIA_FILE, OPTIONAL_KERNELS, TORCH_KERNEL_FILES, file_name, stem_of
+from cudawhy.knowledge.libraries import NVIDIA_FILE, OPTIONAL_KERNELS, TORCH_KERNEL_FILES, stem_of
+from cudawhy.knowledge.paths import file_name
 from cudawhy.knowledge.tables import Version, dotted, sm, version
 from cudawhy.knowledge.targets import Target, cuda_for_ptx, targets_in
 from cudawhy.knowledge.toolkits import toolkits
@@ -11,7 +12,7 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary, Machine
-from cudawhy.rules.checking.add_ons import AddOn, add_ons, is_foreign, variants_of
+from cudawhy.rules.checking.add_ons import AddOn, is_foreign, variants_of
 from cudawhy.rules.checking.rebuilding import rebuilding
 from cudawhy.rules.checking.scene import Outcome, Scene, seen, some
 from cudawhy.rules.commands import driver_step
@@ -70,8 +71,8 @@ def code_line(binary: Binary) -> Evidence:
     return seen(binary.path, f"machine code for {machine_code}; " + (f"PTX for {ptx}" if ptx else "no PTX"))
 
 
-def code_for_the_cards(scene: Scene) -> Iterator[Outcome]:
-    for add_on in add_ons(scene):
+def code_for_the_cards(scene: Scene, add_ons: Sequence[AddOn]) -> Iterator[Outcome]:
+    for add_on in add_ons:
         binaries = [binary for binary in add_on.binaries if binary.code]
         outcomes = (_judged(add_on, binaries, card, scene) for card in scene.setup.capabilities if binaries)
         yield from sorted(filter(None, outcomes), key=lambda outcome: not isinstance(outcome, Finding))[:1]

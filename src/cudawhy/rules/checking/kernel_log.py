@@ -54,7 +54,9 @@ def kernel_log(scene: Scene, found: Sequence[Finding]) -> Iterator[Outcome]:
     yield from map(Note, notes[:_MAX_NOTES])
     # Other lines, such as a failed start at boot, count only where something is still amiss.
     unwell = faults or any(finding.cause in (Cause.DRIVER_MISSING, Cause.DRIVER_LIBRARY_MISMATCH) for finding in found)
-    lines = [fact for fact, _ in scene.printed.kernel if isinstance(fact, Signal) and unwell]
+    if not unwell:
+        return
+    lines = [fact for fact, _ in scene.printed.kernel if isinstance(fact, Signal)]
     lines = [line for line in lines if line.gpu is None or shows_now(line.gpu)]
     causes = {finding.cause for finding in found}
     for finding in diagnose([*platform, *lines]).findings if lines else ():

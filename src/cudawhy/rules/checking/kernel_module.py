@@ -2,10 +2,10 @@
 
 import re
 
-from cudawhy.knowledge.drivers import driver_number
-from cudawhy.knowledge.libraries import folder_of
+from cudawhy.knowledge.drivers import FIRST_WITHOUT_CLOSED_MODULE, driver_number
 from cudawhy.knowledge.messages import MESSAGES
-from cudawhy.knowledge.nvml import CudaError, NvmlError, name_of
+from cudawhy.knowledge.nvml import CudaError, NvmlError
+from cudawhy.knowledge.paths import folder_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding, Step
 from cudawhy.model.machine import DriverLibrary
@@ -27,7 +27,7 @@ def versions_differ(scene: Scene) -> Finding | None:
     if scene.cuda.status in _CUDA_MISMATCHES:
         library, said = scene.cuda, scene.cuda_said
     elif scene.nvml.status == NvmlError.LIB_RM_VERSION_MISMATCH:
-        library, said = scene.nvml, seen("NVML", f"nvmlInit: {name_of(scene.nvml.status, NvmlError)}")
+        library, said = scene.nvml, scene.nvml_said
     else:
         return None
     module, number = scene.kernel.version, _version_of(library)
@@ -39,7 +39,7 @@ def versions_differ(scene: Scene) -> Finding | None:
     if scene.usable:
         summary += ". CUDA starts, but nvidia-smi and NCCL do not"
     folder, fix = folder_of(library.path), None
-    entries = scene.variables.get("LD_LIBRARY_PATH", "").split(":")
+    entries = scene.library_path
     # The folder may be reached through a link, as /usr/local/cuda is.
     entry = next((one for one in entries if one.rstrip("/") == folder or ("compat" in one and "compat" in folder)), "")
     if entry and scene.nvml.status != NvmlError.LIB_RM_VERSION_MISMATCH:
@@ -101,6 +101,6 @@ def _which_driver(scene: Scene) -> list[Step]:
     drivers, cards = scene.setup.drivers, scene.setup.capabilities
     if drivers.last is not None and not drivers.empty:
         return [Step(f"Choose a driver no later than {drivers.last}, which is the last to run this card.")]
-    if cards and cards[-1] >= (10, 0):
+    if cards and cards[-1] >= FIRST_WITHOUT_CLOSED_MODULE:
         return [Step(f"This card needs driver {driver_number(drivers.first)} or later, with the open kernel module.")]
     return []

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, file_name, folder_of, stem_of
+from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, stem_of
+from cudawhy.knowledge.paths import file_name, folder_of
 from cudawhy.knowledge.tables import Version, dotted, version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step

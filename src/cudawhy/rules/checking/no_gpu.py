@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from cudawhy.knowledge.causes.entry import Platform
-from cudawhy.knowledge.libraries import folder_of
 from cudawhy.knowledge.messages import MESSAGES
-from cudawhy.knowledge.nvml import CudaError, FabricState, NvmlError, name_of
+from cudawhy.knowledge.nvml import CudaError, FabricState, NvmlError
+from cudawhy.knowledge.paths import folder_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding, Step
 from cudawhy.rules.checking.hidden import hidden_by_the_place, hidden_by_the_variable, no_gpu_here
@@ -48,9 +48,13 @@ def driver_start(scene: Scene) -> Iterator[Outcome]:
             module_not_loaded,
             hidden_by_the_place,
             no_gpu_here,
+            hidden_by_the_variable,
+            _fabric,
+            _mig,
+            _no_libcuda,
+            _by_status,
         )
-        later = (hidden_by_the_variable, _fabric, _mig, _no_libcuda, _by_status)
-        yield next(finding for reason in (*reasons, *later) if (finding := reason(scene)))
+        yield next(finding for reason in reasons if (finding := reason(scene)))
     elif mismatch := versions_differ(scene):
         yield mismatch
 
@@ -90,7 +94,7 @@ def _wrong_libcuda(scene: Scene) -> Finding | None:
     evidence = [scene.cuda_said, seen(cuda.path, "loaded as libcuda.so.1")]
     if cuda.status == CudaError.STUB_LIBRARY:
         fix = [Step("Delete that libcuda.so.1, or take its folder off the loader's path. Stubs are only for linking.")]
-        if entry := next((one for one in _library_path(scene) if "/stubs" in one or one == folder_of(cuda.path)), ""):
+        if entry := next((one for one in scene.library_path if "/stubs" in one or one == folder_of(cuda.path)), ""):
             fix, evidence = (
                 [scene.without_entry("LD_LIBRARY_PATH", entry)],
                 [*evidence, scene.variable("LD_LIBRARY_PATH")],
@@ -109,10 +113,6 @@ def _wrong_libcuda(scene: Scene) -> Finding | None:
         summary = "a Linux driver's libcuda is loaded in place of WSL's own"
         return scene.finding(Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence, fix)
     return None
-
-
-def _library_path(scene: Scene) -> list[str]:
-    return scene.variables.get("LD_LIBRARY_PATH", "").split(":")
 
 
 def _fabric(scene: Scene) -> Finding | None:
@@ -158,7 +158,7 @@ def _no_libcuda(scene: Scene) -> Finding | None:
 def _by_status(scene: Scene) -> Finding:
     nvml, evidence = scene.nvml, [scene.cuda_said]
     if nvml.status:
-        evidence.append(seen("NVML", f"nvmlInit: {name_of(nvml.status, NvmlError)}"))
+        evidence.append(scene.nvml_said)
     if nvml.status == NvmlError.UNKNOWN and scene.host.container:
         return scene.catalogued("nvml-unknown", evidence[-1])
     if nvml.status == NvmlError.DRIVER_NOT_LOADED:

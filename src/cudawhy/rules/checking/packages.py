@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from cudawhy.knowledge.libraries import folder_of, stem_of
+from cudawhy.knowledge.libraries import stem_of
+from cudawhy.knowledge.paths import folder_of
 from cudawhy.knowledge.tables import version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Step
@@ -11,7 +12,7 @@ from cudawhy.model.facts import Topic
 from cudawhy.model.machine import LoadedLibrary, Package
 from cudawhy.rules.checking.extensions import lack_line
 from cudawhy.rules.checking.gpu_code import code_line, nvidia_libraries_lacking
-from cudawhy.rules.checking.requirements import allows, nvidia_pins
+from cudawhy.rules.checking.requirements import allows
 from cudawhy.rules.checking.scene import Outcome, Scene, seen, some
 from cudawhy.rules.fitting.checks import Note
 from cudawhy.rules.installing import install_steps
@@ -26,7 +27,7 @@ def _family(wheel: str) -> str:
 
 
 def _pinned_again(wheels: Sequence[str], scene: Scene) -> Step:
-    pins, word = nvidia_pins(scene.machine), scene.setup.shell.word
+    pins, word = scene.nvidia_pins, scene.setup.shell.word
     names = " ".join(word(name + str(pins[name].specifier)) for name in wheels)
     return Step(
         "Install the versions that this torch was made for.", f"{{pip}} install --force-reinstall --no-deps {names}"
@@ -36,7 +37,7 @@ def _pinned_again(wheels: Sequence[str], scene: Scene) -> Step:
 def restoring(libraries: Sequence[str], scene: Scene) -> list[Step] | None:
     stems = {re.split("[_-]", stem_of(name).lower())[0] for name in libraries}
     families = {_WHEEL_OF.get(stem, stem) for stem in stems}
-    pins = nvidia_pins(scene.machine)
+    pins = scene.nvidia_pins
     # One that is absent hides what it would need in turn.
     wheels = [name for name in pins if _family(name) in families or not scene.machine.package(name)]
     return [_pinned_again(wheels, scene)] if wheels else None
@@ -47,7 +48,7 @@ def reinstalling(scene: Scene) -> list[Step]:
 
 
 def overwritten_libraries(scene: Scene) -> list[LoadedLibrary]:
-    pins = nvidia_pins(scene.machine)
+    pins = scene.nvidia_pins
     return [one for one in scene.machine.libraries if one.shadows == one.path and one.shadowed_package in pins]
 
 
@@ -67,7 +68,7 @@ def mixed_wheels(scene: Scene) -> Iterator[Outcome]:
 
 
 def wheels_off_their_pins(scene: Scene) -> Iterator[Outcome]:
-    machine, pins = scene.machine, nvidia_pins(scene.machine)
+    machine, pins = scene.machine, scene.nvidia_pins
     if machine.torch_lacks:
         return  # that finding's fix restores the pins
     off = [one for name, pin in pins.items() if (one := machine.package(name)) and not allows(pin, one.version)]

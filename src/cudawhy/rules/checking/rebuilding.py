@@ -3,7 +3,7 @@
 import re
 
 from cudawhy.knowledge.causes.entry import Platform
-from cudawhy.knowledge.libraries import file_name, folder_of
+from cudawhy.knowledge.paths import file_name, folder_of
 from cudawhy.knowledge.tables import dotted, sm
 from cudawhy.knowledge.toolchains import target_for
 from cudawhy.knowledge.toolkits import toolkits
@@ -12,7 +12,7 @@ from cudawhy.model.machine import Binary, Package
 from cudawhy.rules.checking.add_ons import AddOn
 from cudawhy.rules.checking.interpreter import install_of, python_of
 from cudawhy.rules.checking.scene import Scene
-from cudawhy.rules.compiling import toolkit_steps
+from cudawhy.rules.compiling import conda_toolkit_command, toolkit_steps
 from cudawhy.rules.loader import rebuild_steps
 
 _AFRESH = "--force-reinstall --no-deps --no-cache-dir --no-build-isolation"
@@ -85,7 +85,7 @@ def _toolkit_first(binary: Binary, scene: Scene) -> list[Step]:
         return []
     get, *rest = toolkit_steps(needed, scene.setup)
     if scene.setup.platform is Platform.CONTAINER:
-        command = f"conda install -y -c conda-forge cuda-toolkit={dotted(needed)}" if needed >= (12,) else None
+        command = conda_toolkit_command(needed)
         rest, get = [], Step(f"{get.text} Or add the toolkit here{', as with conda:' if command else '.'}", command)
     return [get, *(Step("Point the build at it.", step.command) for step in rest)]
 

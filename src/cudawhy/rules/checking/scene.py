@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
+
 from cudawhy.knowledge.chips import card_of_device
 from cudawhy.knowledge.nvml import CudaError, NvmlError, name_of
 from cudawhy.knowledge.tables import Version, version
@@ -13,6 +15,7 @@ from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
 from cudawhy.model.facts import Fact, Origin, Setting, Signal, Topic
 from cudawhy.model.machine import BusDevice, DeviceFile, DriverLibrary, Gpu, KernelView, Machine
 from cudawhy.rules.case import Case, as_evidence, distinct
+from cudawhy.rules.checking.requirements import nvidia_pins
 from cudawhy.rules.fitting.checks import Doubt, Note
 
 _MAX_EVIDENCE = 7
@@ -28,8 +31,8 @@ class Printed(NamedTuple):
     trials: Mapping[int, Sequence[Fact]]
 
 
-def seen(source: str, text: str, remark: str | None = None) -> Evidence:
-    return Evidence(source, None, text, remark)
+def seen(source: str, text: str) -> Evidence:
+    return Evidence(source, None, text)
 
 
 def findings_in(outcomes: Iterable[Outcome]) -> list[Finding]:
@@ -127,6 +130,20 @@ class Scene:
         status = self.cuda.status
         said = f"cuInit: {name_of(status, CudaError)}" if status else f"it counts {gpus(len(self.usable))}"
         return seen("CUDA", self.cuda.load_error or said)
+
+    @property
+    def nvml_said(self) -> Evidence:
+        """Where it failed to start."""
+        assert self.nvml.status
+        return seen("NVML", f"nvmlInit: {name_of(self.nvml.status, NvmlError)}")
+
+    @property
+    def library_path(self) -> list[str]:
+        return self.variables.get("LD_LIBRARY_PATH", "").split(":")
+
+    @cached_property
+    def nvidia_pins(self) -> dict[str, Requirement]:
+        return nvidia_pins(self.machine)
 
     @cached_property
     def on_bus(self) -> list[BusDevice]:

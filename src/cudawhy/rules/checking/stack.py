@@ -1,24 +1,25 @@
 """The machine in a few lines, from the card up."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from cudawhy.knowledge.libraries import file_name, folder_of, stem_of
+from cudawhy.knowledge.libraries import stem_of
+from cudawhy.knowledge.paths import file_name, folder_of
 from cudawhy.knowledge.tables import dotted, sm
 from cudawhy.model.checkup import Layer
 from cudawhy.model.facts import Topic
-from cudawhy.rules.checking.add_ons import add_ons
+from cudawhy.rules.checking.add_ons import AddOn
 from cudawhy.rules.checking.scene import Scene, gpus, some
 from cudawhy.rules.no_code import listed
 
 _SHOWN = {"cublas": "cuBLAS", "cudnn": "cuDNN", "nccl": "NCCL"}
 
 
-def stack_of(scene: Scene) -> tuple[Layer, ...]:
-    return tuple(Layer(name, text) for name, text in _layers(scene) if text)
+def stack_of(scene: Scene, add_ons: Sequence[AddOn]) -> tuple[Layer, ...]:
+    return tuple(Layer(name, text) for name, text in _layers(scene, add_ons) if text)
 
 
-def _layers(scene: Scene) -> Iterator[tuple[str, str]]:
+def _layers(scene: Scene, add_ons: Sequence[AddOn]) -> Iterator[tuple[str, str]]:
     machine, setup, tools = scene.machine, scene.setup, scene.machine.toolchain
     yield "card", _cards(scene)
     serves = f", for CUDA up to {dotted(scene.served_cuda)}" if scene.served_cuda else ""
@@ -29,7 +30,7 @@ def _layers(scene: Scene) -> Iterator[tuple[str, str]]:
     shown = [(name, one) for stem, name in _SHOWN.items() for one in machine.libraries if stem_of(one.name) == stem]
     first = {name: one.version if "." in one.version else one.path for name, one in reversed(shown)}
     yield "libraries", ", ".join(f"{name} {first[name]}" for name in _SHOWN.values() if name in first)
-    names = [add_on.name or _module(add_on.binaries[0].path) for add_on in add_ons(scene)]
+    names = [add_on.name or _module(add_on.binaries[0].path) for add_on in add_ons]
     yield "extensions", some(list(dict.fromkeys(names)), 6)
     yield (
         "toolkit",

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from cudawhy.knowledge.cards import generation_of
 from cudawhy.knowledge.compatibility import cuda_predates, machine_code_runs
-from cudawhy.knowledge.defects import defects_of
 from cudawhy.knowledge.tables import dotted, sm
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding, Step
@@ -14,7 +13,7 @@ from cudawhy.rules.architecture import card_outside_build
 from cudawhy.rules.checking.gpu_code import ptx_too_new, torch_kernels
 from cudawhy.rules.checking.scene import Outcome, Scene
 from cudawhy.rules.commands import driver_step
-from cudawhy.rules.fitting.checks import Doubt, Fault, Note, driver_and_cards
+from cudawhy.rules.fitting.checks import Doubt, Fault, Note, driver_and_cards, known_defects
 from cudawhy.rules.installing import install_steps
 from cudawhy.rules.visibility import cpu_only_build, driver_older_than_build
 
@@ -98,5 +97,5 @@ def _how_it_runs(scene: Scene) -> Iterator[Outcome]:
         if kernels and not machine_code_runs(archs, card):
             slow = f"torch has only PTX for {sm(card)}. The driver compiles it, so the first start takes minutes."
             yield ptx_too_new([kernels], card, scene) or Note(slow)
-    for defect in defects_of(setup.builds[0], setup.capabilities) if len(setup.builds) == 1 else ():
-        yield Note(f"A known defect: {defect.summary} ({defect.source}). {defect.remedy}")
+    if len(setup.builds) == 1:
+        yield from known_defects(setup.builds[0], setup.capabilities)

@@ -8,9 +8,10 @@ from cudawhy.knowledge.card_lookup import nearest_cards
 from cudawhy.knowledge.causes import CAUSES, LAYER
 from cudawhy.knowledge.causes.node import KERNEL_LOG
 from cudawhy.model.cause import Cause
-from cudawhy.model.checkup import Checkup
+from cudawhy.model.checkup import Checkup, Layer
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
 from cudawhy.model.facts import Topic, Trust
+from cudawhy.rules.checking.add_ons import add_ons_of
 from cudawhy.rules.checking.extensions import built_for_this_torch
 from cudawhy.rules.checking.future_builds import future_builds
 from cudawhy.rules.checking.gpu_code import code_for_the_cards
@@ -50,15 +51,17 @@ def judge(scene: Scene) -> Checkup:
     of_torch = [*of_the_build, *(outcome for rule in _OF_ITS_LIBRARIES for outcome in rule(scene))]
     if scene.trial_passed:
         of_torch = [_disproved(outcome) for outcome in of_torch]
-    of_add_ons = [*built_for_this_torch(scene), *code_for_the_cards(scene)]
+    add_ons = list(add_ons_of(scene))
+    of_add_ons = [*built_for_this_torch(scene, add_ons), *code_for_the_cards(scene, add_ons)]
     if any(finding.cause in _REPLACES_TORCH for finding in findings_in(of_the_build)):
         of_add_ons = list(_after_a_new_torch(of_add_ons))
     else:
         of_add_ons += future_builds(scene)
-    return _checkup([*_with_the_trial([*of_the_machine, *of_torch], trials(scene)), *of_add_ons], scene)
+    outcomes = [*_with_the_trial([*of_the_machine, *of_torch], trials(scene)), *of_add_ons]
+    return _checkup(outcomes, stack_of(scene, add_ons), scene)
 
 
-def _checkup(outcomes: Sequence[Outcome], scene: Scene) -> Checkup:
+def _checkup(outcomes: Sequence[Outcome], stack: tuple[Layer, ...], scene: Scene) -> Checkup:
     findings = tuple(_placed(finding, scene) for finding in findings_in(outcomes))
     unexplained = tuple(outcome for outcome in outcomes if isinstance(outcome, Evidence))
     doubts = [outcome.text for outcome in outcomes if isinstance(outcome, Doubt)]
@@ -69,7 +72,7 @@ def _checkup(outcomes: Sequence[Outcome], scene: Scene) -> Checkup:
         notes = [*(f"Undecided: {doubt}." for doubt in doubts), *notes]
     else:
         works, summary = (None, "; ".join(doubts)) if doubts else (True, _all_clear(scene))
-    return Checkup(findings, unexplained, tuple(dict.fromkeys(notes)), works, summary, stack_of(scene))
+    return Checkup(findings, unexplained, tuple(dict.fromkeys(notes)), works, summary, stack)
 
 
 def _elsewhere(scene: Scene) -> Iterator[Outcome]:
@@ -134,8 +137,10 @@ def _placed(finding: Finding, scene: Scene) -> Finding:
 
 def _unchecked(scene: Scene) -> list[str]:
     things = scene.machine.unchecked
-    more = [f"Not checked: {len(things) - _MAX_UNCHECKED} more, which --save lists."] * (len(things) > _MAX_UNCHECKED)
-    return [*(f"Not checked: {thing}." for thing in things[:_MAX_UNCHECKED]), *more]
+    notes = [f"Not checked: {thing}." for thing in things[:_MAX_UNCHECKED]]
+    if len(things) > _MAX_UNCHECKED:
+        notes.append(f"Not checked: {len(things) - _MAX_UNCHECKED} more, which --save lists.")
+    return notes
 
 
 def _all_clear(scene: Scene) -> str:

@@ -1,6 +1,6 @@
 """One check for each pair of things that must fit. A check yields faults, doubts and notes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from cudawhy.knowledge.builds import Build, python_range
@@ -176,7 +176,11 @@ def _how_it_runs(build: Build, card: Version, setup: Setup) -> Iterator[Outcome]
         yield Fault(Cause.DRIVER_TOO_OLD, summary, (Topic.DRIVER, Topic.TORCH))
     else:
         yield Note(f"The build has only PTX for {sm(card)}. The driver compiles it, so the first start takes minutes.")
-    for defect in defects_of(build, [card]):
+    yield from known_defects(build, [card])
+
+
+def known_defects(build: Build, cards: Collection[Version]) -> Iterator[Note]:
+    for defect in defects_of(build, cards):
         yield Note(f"A known defect: {defect.summary} ({defect.source}). {defect.remedy}")
 
 

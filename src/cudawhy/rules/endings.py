@@ -19,6 +19,8 @@ _BUILT_PACKAGE = re.compile(
 )
 _NATIVE_CRASH = re.compile(r"(?:code:?|=) (?:-(?:4|6|7|8|11|10737\d+)|13[24569]|32212\d+)\b|on signal")
 _FIND_THE_LINE = "run it again with the environment variable PYTHONFAULTHANDLER=1, which prints the line."
+_MEND_THE_FIRST = "mend this error, the build's first, since later ones follow from it."
+_BUILD_VERBOSELY = "build again with pip's option -v, and pass that output."
 _LONGEST_QUOTE = 120
 
 
@@ -127,21 +129,21 @@ def _failed_build(run: Run) -> Ending | None:
     if not (marks or errors):
         return None
     last = max(one.position for one in (*marks, *errors))
-    crashes = [one for one in run.crashes if run.ended_by(one)]
-    inner = [one for one in crashes if one.origin.position < last or compiles(one)]
-    if len(inner) < len(crashes):
+    inner = list(filter(run.ended_by, run.crashes))
+    if any(one.origin.position >= last and not compiles(one) for one in inner):
         return None  # a program ran after the build, and failed by itself
     root = errors[0] if errors else inner[-1].origin if inner else marks[-1]
     names = [found[1] for one in marks if (found := _BUILT_PACKAGE.search(one.text))]
     what = f"a failed build of {next(filter(of_the_stack, names), names[0])}" if names else "a failed build"
-    texts = [one.text for one in (*errors, *marks)] + [frame.file for one in run.tracebacks for frame in frames_of(one)]
-    of_a_gpu = any(map(of_the_stack, names)) or any(map(_OF_A_GPU_BUILD.search, texts)) or any(map(raiser_of, inner))
-    if not of_a_gpu and (names or not errors):
+    if (names or not errors) and not _builds_for_a_gpu(run, names, [*errors, *marks], inner):
         return Ending(f"{what} ended the job: {_quoted(root.text)}", root)
     where = "" if names else next(filter(None, map(_at, reversed(run.tracebacks))), "")
-    if errors or inner:
-        return _unexplained(what + where, root, "mend this error, the build's first, since later ones follow from it.")
-    return _unexplained(what + where, root, "build again with pip's option -v, and pass that output.")
+    return _unexplained(what + where, root, _MEND_THE_FIRST if errors or inner else _BUILD_VERBOSELY)
+
+
+def _builds_for_a_gpu(run: Run, names: list[str], lines: list[Origin], raised: list[Traceback]) -> bool:
+    texts = [one.text for one in lines] + [frame.file for one in run.tracebacks for frame in frames_of(one)]
+    return any(map(of_the_stack, names)) or any(map(_OF_A_GPU_BUILD.search, texts)) or any(map(raiser_of, raised))
 
 
 def _refused_start(run: Run) -> Ending | None:

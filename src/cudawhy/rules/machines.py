@@ -24,9 +24,7 @@ def settings_at(failure: Origin, settings: Sequence[Setting], since: int, health
     given = [one for one in settings if not one.origin.log]
     places = _by_place(one for one in settings if one.origin.log)
     here = [place for place in places if place[0] == failure.log and place[1] in (None, failure.host)]
-    own = [one for place in sorted(here, key=lambda place: not place[1]) for one in places.pop(place)]
-    recent = {one.topic for one in own if one.origin.position >= since} - set(_MANY_VALUED)
-    own = [one for one in own if one.topic not in recent or one.origin.position >= since]
+    own = _recent([one for place in sorted(here, key=lambda place: not place[1]) for one in places.pop(place)], since)
 
     def distance(group: list[Setting]) -> tuple[bool, ...]:
         origin = group[0].origin
@@ -36,15 +34,27 @@ def settings_at(failure: Origin, settings: Sequence[Setting], since: int, health
 
     others = [group for group in places.values() if not _of_another_job(group[0].origin, failure, healthy)]
     for _, equally_near in groupby(sorted(others, key=distance), distance):
-        known = identity_of(own)
-        agreeing = [group for group in equally_near if not contradict(known, identity_of(group))]
-        groups, added = set(map(identity_of, agreeing)), [one for group in agreeing for one in group]
-        if any(contradict(*pair) for pair in combinations(groups, 2)):  # which is the job's is unknown
-            shared = set.intersection(*({(one.topic, one.value) for one in group} for group in agreeing))
-            added = [one for one in added if (one.topic, one.value) in shared]
-        trusted = {one.topic: one.trust.value for one in sorted(own, key=lambda one: -one.trust.value)}
-        own += [one for one in added if one.topic in _MANY_VALUED or one.trust.value < trusted.get(one.topic, 9)]
+        own += _added_by(equally_near, own)
     return given + own
+
+
+def _recent(settings: list[Setting], since: int) -> list[Setting]:
+    """Without those from before position `since` whose topic is stated again after it."""
+    restated = {one.topic for one in settings if one.origin.position >= since} - set(_MANY_VALUED)
+    return [one for one in settings if one.topic not in restated or one.origin.position >= since]
+
+
+def _added_by(groups: Iterable[list[Setting]], known: list[Setting]) -> list[Setting]:
+    """What the groups that agree with the known settings say on other topics, or with more trust."""
+    identity = identity_of(known)
+    agreeing = [group for group in groups if not contradict(identity, identity_of(group))]
+    added = [one for group in agreeing for one in group]
+    if any(contradict(*pair) for pair in combinations(set(map(identity_of, agreeing)), 2)):
+        # Which is the job's is unknown, so only what all of them say counts.
+        shared = set.intersection(*({(one.topic, one.value) for one in group} for group in agreeing))
+        added = [one for one in added if (one.topic, one.value) in shared]
+    trusted = {one.topic: one.trust.value for one in sorted(known, key=lambda one: -one.trust.value)}
+    return [one for one in added if one.topic in _MANY_VALUED or one.trust.value < trusted.get(one.topic, 9)]
 
 
 def machines_in(settings: Sequence[Setting]) -> list[list[Setting]]:
@@ -62,7 +72,9 @@ def machines_in(settings: Sequence[Setting]) -> list[list[Setting]]:
 @lru_cache(maxsize=1024)
 def contradict(one: Identity, other: Identity) -> bool:
     """Whether they cannot be of one machine and one environment."""
-    first, second = (Setup(Setting(Origin("", None, ""), *fact) for fact in stated) for stated in (one, other))
+    # Sorted, since a set's order differs from run to run, and decides where a place states two versions.
+    ordered = (sorted(stated, key=lambda fact: fact[1]) for stated in (one, other))
+    first, second = (Setup(Setting(Origin("", None, ""), *fact) for fact in stated) for stated in ordered)
     differences = (
         (first.capabilities and second.capabilities and set(first.capabilities).isdisjoint(second.capabilities)),
         (first.torch and second.torch and first.torch[:2] != second.torch[:2]),

@@ -12,7 +12,7 @@ from cudawhy.rules.case import Case
 from cudawhy.rules.endings import Ending
 from cudawhy.rules.memory import unrelated_kills
 from cudawhy.rules.setup import card_in
-from cudawhy.rules.timeline import role_of
+from cudawhy.rules.timeline import Run, role_of
 
 ORDINARY_ERROR = "The job ended with an ordinary error, not a GPU failure"
 _MAX_OF_A_KIND = 3
@@ -34,20 +34,8 @@ def _summary(signal: Signal) -> str:
 def notes_on(case: Case, found: bool, ending: Ending | None) -> Iterator[str]:
     runs = list(case.runs.values())
     if not found:
-        stops = [run.stopped for run in runs if run.stopped][:_MAX_OF_A_KIND]
-        if ending and not any(ending.origin is run.stop for run in runs):
-            yield f"{ORDINARY_ERROR} ({_place(ending.origin)}): {ending.origin.text}"
-        for stopped in stops:
-            yield f"The scheduler or a person stopped the job ({_place(stopped)}): {stopped.text}"
-        passed = [one for run in runs for one in run.crashes if one.frames and not run.ended_by(one)]
-        for traceback in passed[-1:] if not ending else ():
-            yield f"The job went on after this exception ({_place(traceback.origin)}): {traceback.origin.text}"
-        for signal in _first_of_each([signal for run in runs for signal in run.on_the_cpu]):
-            yield f"The job also had no GPU ({_place(signal.origin)}): {_summary(signal)}."
-        for signal in case.having("reports-no-cuda")[:1]:
-            yield f"The job says that it has no GPU ({_place(signal.origin)}). If it should, run `cudawhy check` there."
-        for signal in _first_of_each([s for s in case.signals if role_of(s) is Role.HARMLESS and _summary(s)]):
-            yield _summary(signal)
+        yield from _how_it_ended(runs, ending)
+        yield from _harmless_or_without_a_gpu(case)
     elif any(run.goes_on for run in runs):
         yield "The log goes on long after this error, so the job may have recovered or been restarted."
     for signal in _first_of_each([signal for run in runs for signal in run.earlier]):
@@ -60,6 +48,25 @@ def notes_on(case: Case, found: bool, ending: Ending | None) -> Iterator[str]:
     for kill in unrelated_kills(case)[:1]:
         yield f"The kernel killed a process for lack of RAM ({_place(kill.origin)}), but not, it seems, this job."
     yield from _versions(case)
+
+
+def _how_it_ended(runs: list[Run], ending: Ending | None) -> Iterator[str]:
+    if ending and not any(ending.origin is run.stop for run in runs):
+        yield f"{ORDINARY_ERROR} ({_place(ending.origin)}): {ending.origin.text}"
+    for stopped in [run.stopped for run in runs if run.stopped][:_MAX_OF_A_KIND]:
+        yield f"The scheduler or a person stopped the job ({_place(stopped)}): {stopped.text}"
+    passed = [one.origin for run in runs for one in run.crashes if one.frames and not run.ended_by(one)]
+    if passed and not ending:
+        yield f"The job went on after this exception ({_place(passed[-1])}): {passed[-1].text}"
+
+
+def _harmless_or_without_a_gpu(case: Case) -> Iterator[str]:
+    for signal in _first_of_each([signal for run in case.runs.values() for signal in run.on_the_cpu]):
+        yield f"The job also had no GPU ({_place(signal.origin)}): {_summary(signal)}."
+    for signal in case.having("reports-no-cuda")[:1]:
+        yield f"The job says that it has no GPU ({_place(signal.origin)}). If it should, run `cudawhy check` there."
+    harmless = [signal for signal in case.signals if role_of(signal) is Role.HARMLESS and _summary(signal)]
+    yield from map(_summary, _first_of_each(harmless))
 
 
 def _versions(case: Case) -> Iterator[str]:

@@ -15,15 +15,12 @@ _OF_THE_SURROUNDINGS = re.compile(
     r"(?:OS|IO|FileNotFound|FileExists|Permission|IsADirectory|NotADirectory|Unicode\w+|JSONDecode|URL|HTTP\w*|SSL"
     r"|Unpickling|BadZipFile|EOF)(?:Error)?$"
 )
-_OF_A_FILE = re.compile(
-    r"inline_container|PytorchStream(?:Reader|Writer)|Parent directory|^File .* cannot be opened|No space "
-    r"left|quota exceeded"
-)
 _COMPILES = re.compile(r"cpp_extension|triton|_inductor|op_builder|[\\/]jit[\\/]|ctypes|_ops\.py")
-_OF_PYTHON_ITSELF = re.compile(
-    r"changed size during|mutated during|raised StopIteration|event loop|new thread|super\(\)|No active exception"
-    r"|bootstrapping phase|new process|generator ignored|reentrant call|cannot schedule|context has already",
-    re.IGNORECASE,
+_OF_A_FILE_OR_PYTHON = re.compile(
+    r"inline_container|PytorchStream(?:Reader|Writer)|Parent directory|^File .* cannot be opened|No space left"
+    r"|quota exceeded|(?i:changed size during|mutated during|raised StopIteration|event loop|new thread|super\(\)"
+    r"|No active exception|bootstrapping phase|new process|generator ignored|reentrant call|cannot schedule"
+    r"|context has already)"
 )
 # A package that runs from its checkout, or from a frozen application.
 _CHECKOUT = re.compile(
@@ -53,33 +50,49 @@ def raiser_of(traceback: Traceback) -> str | None:
     """The package's name, or UNNAMED. None for an ordinary error: of the user's code, its files or other packages."""
     exception, message, frames = traceback.exception or "", _message(traceback), frames_of(traceback)
     below = _below_the_users_code(frames)
-    packages = [package for frame in below if (package := _package(frame))]
+    packages = list(filter(None, map(_package, below)))
     inside = next(filter(of_the_stack, reversed(packages)), None)
-    if re.match(r"ray\.exceptions\.(?:ActorDied|RayActor|WorkerCrashed)", exception):
-        return "ray"
-    if "." in exception and of_the_stack(module := exception.partition(".")[0]):
-        return module
+    if named := _by_class(exception):
+        return named
     if re.search(r"(?:Import|ModuleNotFound)Error", exception) or re.match(r"(?:partially \w+ )?module '", message):
-        wanted = re.findall(r"(?:named|from|module) '(\w+)", message)
-        return next(filter(of_the_stack, wanted), None) or inside or (None if wanted else named_in(message))
+        return _of_an_import(message, inside)
     if re.search(r"\.(?:dll|so)\b", message) and of_the_stack(owner := package_of(message) or ""):
         return owner
     if speaks_of_the_gpu(traceback) and (inside or not _OF_THE_SURROUNDINGS.search(exception)):
         return inside or UNNAMED
     if _OF_THE_SURROUNDINGS.search(exception) and frames:
         return inside if compiles(traceback) or ".so" in message else None
-    if _OF_A_FILE.search(message) or _OF_PYTHON_ITSELF.search(message) or EVERYDAY_PACKAGES & set(packages[-1:]):
+    if _OF_A_FILE_OR_PYTHON.search(message) or EVERYDAY_PACKAGES & set(packages[-1:]):
         return None
-    if inside:
-        # A checkout is there to be edited, so a plain bug in it is most likely the user's too.
-        the_users = all(one.function in _PASSES_ON for one in below) or not is_library(below[-1].file)
-        return None if is_plain_bug(exception) and the_users else inside
+    return _unless_the_users_bug(inside, exception, below) if inside else _without_its_frames(traceback, below)
+
+
+def _by_class(exception: str) -> str | None:
+    if re.match(r"ray\.exceptions\.(?:ActorDied|RayActor|WorkerCrashed)", exception):
+        return "ray"
+    module, dot, _ = exception.partition(".")
+    return module if dot and of_the_stack(module) else None
+
+
+def _of_an_import(message: str, inside: str | None) -> str | None:
+    wanted = re.findall(r"(?:named|from|module) '(\w+)", message)
+    return next(filter(of_the_stack, wanted), None) or inside or (None if wanted else named_in(message))
+
+
+def _unless_the_users_bug(package: str, exception: str, below: tuple[Frame, ...]) -> str | None:
+    """A checkout is there to be edited, so a plain bug in it is most likely the user's too."""
+    the_users = all(one.function in _PASSES_ON for one in below) or not is_library(below[-1].file)
+    return None if is_plain_bug(exception) and the_users else package
+
+
+def _without_its_frames(traceback: Traceback, below: tuple[Frame, ...]) -> str | None:
+    """No frame is of the GPU stack, but the words may name a package, or compiled code may have raised it."""
+    exception, message, frames = traceback.exception or "", _message(traceback), frames_of(traceback)
     if not frames and (named := named_in(message) or named_in(traceback.lead)) and "Key" not in exception:
         return named
     # Where no `raise` stands in the last frame, compiled code raised it, and torch's errors are of these classes.
-    compiled = all(frame.file in ("<string>", "<stdin>") for frame in below) and not (
-        frames and re.search(r"\b(?:raise|assert)\b|^\)$", frames[-1].code)
-    )
+    raised_in_python = frames and re.search(r"\b(?:raise|assert)\b|^\)$", frames[-1].code)
+    compiled = all(frame.file in ("<string>", "<stdin>") for frame in below) and not raised_in_python
     of_tensors = re.search(r"\btensors?\b", message, re.IGNORECASE) and not is_plain_bug(exception)
     return UNNAMED if compiled and (exception in ("RuntimeError", "NotImplementedError") or of_tensors) else None
 

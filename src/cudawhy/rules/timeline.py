@@ -74,6 +74,12 @@ class Run:
     stop: Origin | None = None  # as `stopped`, or Ctrl-C, or a shutdown that was asked for
     events: dict[Event, list[Origin]] = field(default_factory=lambda: defaultdict(list))
 
+    def progressed_after(self, origin: Origin, distance: int = 0) -> bool:
+        return _followed_by(origin, self.events[Event.PROGRESS], _PROGRESS_LINES, distance)
+
+    def finished_after(self, origin: Origin, distance: int = 0) -> bool:
+        return _followed_by(origin, self.events[Event.FINISH], 1, distance)
+
     def outlived(self, origin: Origin, died: bool = False) -> bool:
         """Whether the job went on after a line. A process that `died` may still flush what it had printed."""
         reach = _STDOUT_BUFFER if died else 0
@@ -104,28 +110,38 @@ class Run:
 
 
 def last_run(moments: Sequence[Moment]) -> Run:
-    errors = [m for m in moments if isinstance(m, Signal) and is_error(m)]
-    explained = {id(signal.traceback) for signal in errors}
+    explained = {id(m.traceback) for m in moments if isinstance(m, Signal) and is_error(m)}
     ordinary = {id(m) for m in moments if isinstance(m, Traceback) and id(m) not in explained and is_own_error(m)}
-    start = _start_of_last_run(moments, ordinary)
-    run = Run()
+    start = _RunSplitter(moments, ordinary).start_of_last()
+    run = _course_of(moments[start:], ordinary)
+    run.start = moments[start - 1].origin.position + 1 if start else 0
+    _sort_signals(run, moments, start)
+    live = [signal for signal in run.signals if is_error(signal) and role_of(signal) is not Role.STATE]
+    run.goes_on = bool(live) and run.progressed_after(live[-1].origin, _STDOUT_BUFFER)
+    return run
+
+
+def _course_of(moments: Sequence[Moment], ordinary: set[int]) -> Run:
+    """What a run's milestones and tracebacks say of how far it got, and how it ended."""
+    run = Run(tracebacks=[moment for moment in moments if isinstance(moment, Traceback)])
     events = run.events
-    for moment in moments[start:]:
+    for moment in moments:
         if isinstance(moment, Milestone):
             events[moment.event].append(moment.origin)
-        elif isinstance(moment, Traceback):
-            run.tracebacks.append(moment)
-    progress, finish = events[Event.PROGRESS], events[Event.FINISH]
     crashes = [traceback for traceback in run.tracebacks if id(traceback) in ordinary]
-    crashes = [crash for crash in crashes if not _followed_by(crash.origin, finish, 1, _STDOUT_BUFFER)]
-    run.crash, run.crashes, run.finished = crashes[-1] if crashes else None, crashes, bool(finish)
-    run.start = moments[start - 1].origin.position + 1 if start else 0
+    run.crashes = [crash for crash in crashes if not run.finished_after(crash.origin, _STDOUT_BUFFER)]
+    run.crash = run.crashes[-1] if run.crashes else None
+    run.finished = bool(events[Event.FINISH])
+    run.worked = run.finished or len(events[Event.PROGRESS]) >= _PROGRESS_LINES
     run.stopped = next(iter(events[Event.STOPPED]), None)
     interrupts = [one.origin for one in run.tracebacks if one.exception == "KeyboardInterrupt"]
     stops = sorted([*events[Event.STOPPED], *events[Event.SHUTDOWN], *interrupts], key=lambda one: one.position)
     run.stop = next((stop for stop in stops if not run.outlived(stop, died=True)), None)
-    run.worked = bool(finish) or len(progress) >= _PROGRESS_LINES
+    return run
 
+
+def _sort_signals(run: Run, moments: Sequence[Moment], start: int) -> None:
+    """Puts each signal among the run's own, those that it survived, or those of earlier runs."""
     boots = [m.origin for m in moments if isinstance(m, Milestone) and m.event is Event.BOOT]
     for index, signal in enumerate(moments):
         if not isinstance(signal, Signal):
@@ -140,12 +156,8 @@ def last_run(moments: Sequence[Moment]) -> Run:
         elif index < start:
             run.earlier += [signal] if signal.level is Level.ERROR else []
         else:
-            later = islice(moments, index, None)
-            survived = _survived(signal, run, progress, finish) or _only_logged(signal, run, later)
+            survived = _survived(signal, run) or _only_logged(signal, run, islice(moments, index, None))
             (run.survived if survived else run.signals).append(signal)
-    live = [signal for signal in run.signals if is_error(signal) and role_of(signal) is not Role.STATE]
-    run.goes_on = bool(live) and _followed_by(live[-1].origin, progress, _PROGRESS_LINES, _STDOUT_BUFFER)
-    return run
 
 
 def rebooted_since(origin: Origin, boots: Sequence[Origin]) -> bool:
@@ -190,96 +202,132 @@ def _followed_by(origin: Origin, later: Sequence[Origin], count: int, distance: 
     return sum(other.position > origin.position + distance for other in later) >= count
 
 
-def _survived(signal: Signal, run: Run, progress: Sequence[Origin], finish: Sequence[Origin]) -> bool:
+def _survived(signal: Signal, run: Run) -> bool:
     message, origin = MESSAGES.get(signal.key), signal.origin
-    went_on = _followed_by(origin, progress, _PROGRESS_LINES) or _followed_by(origin, finish, 1)
-    crashed_later = run.crash is not None and run.crash.origin.position > origin.position
+    went_on = run.progressed_after(origin) or run.finished_after(origin)
     if signal.level is not Level.ERROR:
-        if is_sticky(signal) and not went_on:
-            return False
-        if role_of(signal) is Role.VICTIM:
-            return went_on or crashed_later or signal.level is Level.HANDLED or bool(finish)
-        # A failure follows whose own error is cut off or says nothing, so the warning is the best lead.
-        lead = run.crash is None and any(
-            traceback.exception is None and traceback.origin.position > origin.position for traceback in run.tracebacks
-        )
-        return signal.level is Level.HANDLED or went_on or not (message and (message.disabling or lead))
-    raised = signal.traceback is not None and bool(signal.traceback.frames)
-    if (
-        role_of(signal) is Role.VICTIM
-        and finish
-        and not _followed_by(finish[-1], progress, _PROGRESS_LINES, _STDOUT_BUFFER)
-    ):
-        # Ranks that leave one by one make the others complain.
-        torn_down = signal.key in ("nccl-system", "peer-gone", "connect-failed") and not raised
-        if torn_down or _followed_by(origin, finish, 1):
-            return True
+        return _survived_warning(signal, run, went_on)
+    raised = bool(signal.traceback and signal.traceback.frames)
+    if role_of(signal) is Role.VICTIM and _of_a_finished_job(signal, run, raised):
+        return True
     if message and (message.sticky or Cause.HOST_OUT_OF_MEMORY in message.causes[:1]):
-        return _followed_by(origin, finish, 1, _STDOUT_BUFFER)
+        return run.finished_after(origin, _STDOUT_BUFFER)
     if went_on and signal.traceback and is_launcher(signal.traceback):
         return True  # that launch started nothing, so the progress is another's
     if raised:
-        return _followed_by(origin, finish, 1, _STDOUT_BUFFER)
+        return run.finished_after(origin, _STDOUT_BUFFER)
     if went_on and signal.traceback is None and message and message.causes[0] in _OFTEN_ONLY_REPORTED:
         return True
     # It was printed, not raised: the program caught it, unless that is the last we hear.
-    caught = run.crash is not None and bool(run.crash.frames) and crashed_later
-    moved_on = run.crash is not None and (
-        run.crash.origin.source != origin.source
-        or _followed_by(
-            origin, [step for step in progress if step.position < run.crash.origin.position], _PROGRESS_LINES
-        )
-    )
-    return _followed_by(origin, finish, 1) or (caught and moved_on)
+    return run.finished_after(origin) or _crashed_elsewhere_later(origin, run)
 
 
-def _start_of_last_run(moments: Sequence[Moment], ordinary: set[int]) -> int:
-    """The index at which the last run with an outcome of its own begins."""
-    faults = {id(m.traceback) for m in moments if isinstance(m, Signal) and is_error(m) and role_of(m) is Role.FAULT}
-    start, candidate, progress = 0, None, 0
-    ended: dict[tuple[str, int | None], int] = {}  # where each script last died, by rank
-    sticky = False
-    steps = 0  # since the last death
-    for index, moment in enumerate(moments):
-        outcome = False
-        if isinstance(moment, Milestone):
-            if moment.event in (Event.LAUNCH, Event.LAUNCHER_EXIT, Event.STOPPED):
-                candidate, progress = index + (moment.event is not Event.LAUNCH), 0
-            progress += moment.event is Event.PROGRESS
-            steps += moment.event is Event.PROGRESS
-            outcome = moment.event is Event.FINISH or progress >= _PROGRESS_LINES
-            # What follows a launcher's exit may be output that was buffered.
-            outcome &= candidate is not None and _launched(moments, candidate, moment)
-        elif isinstance(moment, Signal):
-            # A dead process's own assertion may come late, but not after more steps and before another death.
-            if is_sticky(moment) and role_of(moment) is Role.FAULT and steps and ended and candidate is None:
-                deaths = (one for one in moments[index:] if isinstance(one, Traceback) and entry_point(one))
-                if (death := next(deaths, None)) and (key := (entry_point(death) or "", death.origin.rank)) in ended:
-                    start, ended = _after(moments, ended[key], index), {}
-            sticky |= is_sticky(moment)
-            reported_late = not (moment.traceback and entry_point(moment.traceback))
-            reported_late |= moment.key == "oom-killer"  # Slurm says so when the step has ended
-            outcome = is_error(moment) and role_of(moment) is Role.FAULT
-            outcome &= candidate is not None and (not reported_late or _launched(moments, candidate))
-        elif moment.exception and is_launcher(moment):
-            candidate, progress = _after(moments, index, len(moments)), 0
-        elif script := entry_point(moment):
-            outcome = id(moment) in ordinary and not _follows_from(
-                moment, [moments[at] for at in ended.values()], steps
-            )
-            # A process dies once, so a second death of the same script is another run.
-            previous = ended.get((script, moment.origin.rank))
-            own = outcome or (id(moment) in faults and (steps > 0 or not sticky))
-            if previous is not None and own and not moment.chained and candidate is None:
-                candidate, outcome = _after(moments, previous, index), True
-            ended[script, moment.origin.rank], steps = index, 0
-        if outcome and candidate is not None and candidate <= index:
-            start, candidate, sticky = max(start, candidate), None, False
-            ended = {process: at for process, at in ended.items() if at >= start}
-    return start
+def _survived_warning(signal: Signal, run: Run, went_on: bool) -> bool:
+    if is_sticky(signal) and not went_on:
+        return False
+    if went_on or signal.level is Level.HANDLED:
+        return True
+    position = signal.origin.position
+    if role_of(signal) is Role.VICTIM:
+        return run.finished or (run.crash is not None and run.crash.origin.position > position)
+    # A failure follows whose own error is cut off or says nothing, so the warning is the best lead.
+    lead = run.crash is None and any(one.exception is None and one.origin.position > position for one in run.tracebacks)
+    return not (signal.key in MESSAGES and (MESSAGES[signal.key].disabling or lead))
 
 
-def _follows_from(crash: Traceback, deaths: Sequence[Moment], steps: int) -> bool:
+def _of_a_finished_job(victim: Signal, run: Run, raised: bool) -> bool:
+    """Ranks that leave one by one make the others complain."""
+    if not run.finished or run.progressed_after(run.events[Event.FINISH][-1], _STDOUT_BUFFER):
+        return False
+    torn_down = victim.key in ("nccl-system", "peer-gone", "connect-failed") and not raised
+    return torn_down or run.finished_after(victim.origin)
+
+
+def _crashed_elsewhere_later(origin: Origin, run: Run) -> bool:
+    """An ordinary exception ended the run in another notebook cell, or after more progress."""
+    crash = run.crash
+    if crash is None or not crash.frames or crash.origin.position <= origin.position:
+        return False
+    steps = [step for step in run.events[Event.PROGRESS] if step.position < crash.origin.position]
+    return crash.origin.source != origin.source or _followed_by(origin, steps, _PROGRESS_LINES)
+
+
+class _RunSplitter:
+    """A launch, an exit or a death proposes where a new run starts. That stands once the run has a result of its own.
+
+    Each `_take` method reads one moment, and says whether it is such a result.
+    """
+
+    def __init__(self, moments: Sequence[Moment], ordinary: set[int]) -> None:
+        self.moments, self.ordinary = moments, ordinary
+        signals = (one for one in moments if isinstance(one, Signal))
+        self.faults = {id(one.traceback) for one in signals if is_error(one) and role_of(one) is Role.FAULT}
+        self.start = 0
+        self.proposed: int | None = None
+        self.deaths: dict[tuple[str, int | None], int] = {}  # where each script last died, by rank
+        self.sticky = False  # the run has had a sticky error
+        self.steps_since_proposal = self.steps_since_death = 0
+
+    def start_of_last(self) -> int:
+        for index, moment in enumerate(self.moments):
+            if isinstance(moment, Milestone):
+                is_result = self._take_milestone(index, moment)
+            elif isinstance(moment, Signal):
+                is_result = self._take_signal(index, moment)
+            else:
+                is_result = self._take_traceback(index, moment)
+            if is_result and self.proposed is not None and self.proposed <= index:
+                self.start, self.proposed, self.sticky = max(self.start, self.proposed), None, False
+                self.deaths = {process: at for process, at in self.deaths.items() if at >= self.start}
+        return self.start
+
+    def _take_milestone(self, index: int, milestone: Milestone) -> bool:
+        if milestone.event in (Event.LAUNCH, Event.LAUNCHER_EXIT, Event.STOPPED):
+            self.proposed, self.steps_since_proposal = index + (milestone.event is not Event.LAUNCH), 0
+        elif milestone.event is Event.PROGRESS:
+            self.steps_since_proposal += 1
+            self.steps_since_death += 1
+        worked = milestone.event is Event.FINISH or self.steps_since_proposal >= _PROGRESS_LINES
+        if not worked or self.proposed is None:
+            return False
+        # What follows a launcher's exit may be output that was buffered.
+        since_the_exit = milestone.origin.position - self.moments[self.proposed - 1].origin.position
+        return self._proposed_by_a_launch() or since_the_exit > _STDOUT_BUFFER
+
+    def _take_signal(self, index: int, signal: Signal) -> bool:
+        is_fault = role_of(signal) is Role.FAULT
+        # A dead process's own assertion may come late, but not after more steps and before another death.
+        if is_sticky(signal) and is_fault and self.steps_since_death and self.deaths and self.proposed is None:
+            deaths = (one for one in self.moments[index:] if isinstance(one, Traceback) and entry_point(one))
+            if (death := next(deaths, None)) and (key := (entry_point(death) or "", death.origin.rank)) in self.deaths:
+                self.start, self.deaths = _after(self.moments, self.deaths[key], index), {}
+        self.sticky |= is_sticky(signal)
+        reported_late = not (signal.traceback and entry_point(signal.traceback))
+        reported_late |= signal.key == "oom-killer"  # Slurm says so when the step has ended
+        return is_error(signal) and is_fault and (not reported_late or self._proposed_by_a_launch())
+
+    def _take_traceback(self, index: int, traceback: Traceback) -> bool:
+        if traceback.exception and is_launcher(traceback):
+            self.proposed, self.steps_since_proposal = _after(self.moments, index, len(self.moments)), 0
+            return False
+        if not (script := entry_point(traceback)):
+            return False
+        steps, deaths = self.steps_since_death, (self.moments[at] for at in self.deaths.values())
+        is_result = id(traceback) in self.ordinary and not _follows_from(traceback, deaths, steps)
+        # A process dies once, so a second death of the same script is another run.
+        previous = self.deaths.get((script, traceback.origin.rank))
+        own = is_result or (id(traceback) in self.faults and (steps > 0 or not self.sticky))
+        if previous is not None and own and not traceback.chained and self.proposed is None:
+            self.proposed, is_result = _after(self.moments, previous, index), True
+        self.deaths[script, traceback.origin.rank], self.steps_since_death = index, 0
+        return is_result
+
+    def _proposed_by_a_launch(self) -> bool:
+        first = None if self.proposed is None else self.moments[min(self.proposed, len(self.moments) - 1)]
+        return isinstance(first, Milestone) and first.event is Event.LAUNCH
+
+
+def _follows_from(crash: Traceback, deaths: Iterable[Moment], steps: int) -> bool:
     """The next program misses a file that the failed one never wrote, or the same one a value that it never got."""
     earlier = [one.frames[0] for one in deaths if isinstance(one, Traceback)]
     top, exception = crash.frames[0], crash.exception or ""
@@ -287,13 +335,6 @@ def _follows_from(crash: Traceback, deaths: Sequence[Moment], steps: int) -> boo
         return bool(earlier) and all(frame.file != top.file for frame in earlier)
     further_on = any(frame.file == top.file and frame.line < top.line for frame in earlier)
     return exception in ("NameError", "UnboundLocalError") and further_on and not steps
-
-
-def _launched(moments: Sequence[Moment], candidate: int, since: Milestone | None = None) -> bool:
-    first = moments[min(candidate, len(moments) - 1)]
-    if isinstance(first, Milestone) and first.event is Event.LAUNCH:
-        return True
-    return since is not None and since.origin.position - moments[candidate - 1].origin.position > _STDOUT_BUFFER
 
 
 def _after(moments: Sequence[Moment], death: int, limit: int) -> int:

@@ -3,9 +3,7 @@
 import re
 import textwrap
 from functools import cache
-from pathlib import Path
 from string import Formatter
-from typing import NamedTuple
 
 import pytest
 
@@ -17,23 +15,8 @@ from cudawhy.knowledge.tables import rows
 from cudawhy.logs.collect import Collector
 from cudawhy.logs.documents import Document
 from cudawhy.model.facts import Signal
+from tests.support.messages import ROWS
 
-
-class Row(NamedTuple):
-    line: int
-    key: str
-    cause: str
-    text: str
-
-
-def read_rows():
-    lines = (Path(__file__).parent / "fixtures" / "messages.tsv").read_text(encoding="utf-8").splitlines()
-    for number, line in enumerate(lines[1:], 2):
-        key, cause, text = line.split("\t")
-        yield Row(number, key, cause, text.replace("\\n", "\n"))
-
-
-ROWS = list(read_rows())
 ORDINARY = "".join(f"loaded shard {number:05} of the corpus from /srv/data, 4096 samples\n" for number in range(3300))
 
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.key}:{row.line}")

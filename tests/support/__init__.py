@@ -1,0 +1,1 @@
+"""Helpers, stand-ins and sample inputs. Tests import from here, and never from one another."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from speed import cudawhy_command, run
 
-OLD_PROJECTS = Path(__file__).parent.parent / "tests" / "old_projects"
+OLD_PROJECTS = Path(__file__).parent.parent / "tests" / "support" / "old_projects"
 HIPIFY = (
     "import sys; from torch.utils.hipify.hipify_python import hipify\n"
     "hipify(sys.argv[1], output_directory=sys.argv[1], is_pytorch_extension=True, show_progress=False)"

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("machines", "fleets")
+pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -31,7 +31,7 @@ def pytest_make_collect_report(collector):
 @pytest.fixture
 def bare(tmp_path):
     """A machine with an empty environment, and no GPU."""
-    from machines import Machine
+    from tests.support.machines import Machine
 
     return Machine(tmp_path)
 

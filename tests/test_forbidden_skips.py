@@ -4,9 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+
+from tests.support.paths import TESTS
 
 SKIPPING = {
     "test_body": "def test(): pytest.skip('no tool')",
@@ -19,7 +20,7 @@ SKIPPING = {
 
 @pytest.mark.parametrize(("forbid", "status", "tally"), [("", 0, "5 skipped"), ("1", 1, "1 failed, 1 skipped")])
 def test_only_a_test_that_needs_a_gpu_may_skip(tmp_path, forbid, status, tally):
-    shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)
+    shutil.copy(TESTS / "conftest.py", tmp_path)
     for name, source in SKIPPING.items():
         (tmp_path / f"{name}.py").write_text(f"import pytest\n{source}\n")
     variables = os.environ | {"CUDAWHY_FORBID_SKIPS": forbid}

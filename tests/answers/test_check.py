@@ -1,10 +1,10 @@
 """`check` on stand-in machines. The answer kept is that for its saved file, with this computer taken out."""
 
 import pytest
-from machines import OLD_SYMBOL, address, library, needs_gcc, write, xid
 
 import cudawhy
 from tests.support.answers import answer, make_portable
+from tests.support.machines import OLD_SYMBOL, address, library, needs_gcc, write, xid
 
 pytestmark = needs_gcc
 A100 = {"gpu": "A100"}

@@ -5,7 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from job_logs import (
+
+import cudawhy
+from tests.support.answers import answer, printed, transcript
+from tests.support.job_logs import (
     LAUNCH_FAILURE,
     OUT_OF_MEMORY,
     PEER_GONE,
@@ -18,16 +21,12 @@ from job_logs import (
     written,
     xid,
 )
-from samples import LIB, NO_IMAGE, OOM, progress, traceback
-
-import cudawhy
-from tests.support.answers import answer, printed, transcript
 from tests.support.messages import ROWS
-from tests.support.paths import ROOT, TESTS
+from tests.support.paths import FORMAT_1, ROOT
+from tests.support.samples import LIB, NO_IMAGE, OOM, progress, traceback
 
-FORMAT_1 = TESTS / "snapshots" / "format-1.json"
 STACK = "PyTorch version: 2.4.1+cu121\nGPU 0: NVIDIA GeForce RTX 3090\nNvidia driver version: 535.104.05\n"
-PLACES = {
+PLATFORMS = {
     "Linux": "OS: Ubuntu 22.04.4 LTS (x86_64)\n** Python executable: /srv/app/.venv/bin/python\n",
     "Windows": "OS: Microsoft Windows 11 Pro\n** Python executable: D:\\app\\venv\\Scripts\\python.exe\n",
     "conda": "OS: Ubuntu 22.04.4 LTS (x86_64)\n** Python executable: /opt/conda/envs/app/bin/python\n",
@@ -62,7 +61,7 @@ def test_places(cause, snapshot):
     rows, answers = list(first_of_each_key(cause)), []
     seen = {step for row in rows for step in steps_for(row.text + "\n")}
     for row in rows:
-        for place, lines in PLACES.items():
+        for place, lines in PLATFORMS.items():
             log = f"{STACK}{lines}{row.text}\n"
             if new := steps_for(log) - seen:
                 seen |= new

@@ -1,9 +1,9 @@
 """`port` on a project of each generation."""
 
 import pytest
-from old_code import copy_of
 
 from tests.support.answers import answer
+from tests.support.old_code import copy_of
 
 
 @pytest.mark.parametrize("project", ["aten", "ffi"])

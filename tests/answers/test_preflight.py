@@ -1,10 +1,10 @@
 """`preflight` through a stand-in Slurm. `Job.preflight` holds its answer equal to that for the saved folder."""
 
 import pytest
-from fleets import Job
-from machines import needs_gcc
 
 from tests.support.answers import answer, make_portable
+from tests.support.fleets import Job
+from tests.support.machines import needs_gcc
 
 pytestmark = needs_gcc
 

@@ -5,10 +5,10 @@ import re
 import sys
 
 import pytest
-from programs import run
-from samples import LABEL, OOM
 
 from tests.support.answers import short_json
+from tests.support.programs import run
+from tests.support.samples import LABEL, OOM
 
 END = "-- the program's last line --\n"
 LAST_WORDS = f"import atexit, sys; atexit.register(sys.stderr.write, {END!r})\n"

@@ -5,3 +5,6 @@ from pathlib import Path
 SUPPORT = Path(__file__).parent
 TESTS = SUPPORT.parent
 ROOT = TESTS.parent
+EXAMPLES = ROOT / "examples"
+STAND_INS = SUPPORT / "stand_ins"
+FORMAT_1 = SUPPORT / "snapshots" / "format-1.json"

@@ -1,0 +1,42 @@
+"""The guard in a CUDA build of torch with no driver, and in Python 3.8 with a torch from before its fast way."""
+
+import os
+
+import pytest
+
+from tests.support.programs import line_of, run
+
+pytestmark = pytest.mark.cuda_torch
+PROGRAM = """
+    import threading, torch
+    import torch.nn.functional as F
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    def loss(table, ids):
+        return F.cross_entropy(F.embedding(ids, table), ids)
+    table = torch.ones(9, 3, device=device, requires_grad=True)
+    optimizer = torch.optim.Adam([table])
+    torch.compile(loss, backend="aot_eager", fullgraph=True)(table, torch.tensor([0], device=device)).backward()
+    optimizer.step()
+    print(table.device)
+    with torch.inference_mode():
+        loss(table, torch.tensor([1, 3], device=device))
+"""
+
+
+def python_from(variable):
+    return os.environ.get(variable) or pytest.skip(f"{variable} is not set")
+
+
+@pytest.mark.parametrize("words", [[], ["--rehearse"]])
+def test_a_cuda_build(words, tmp_path):
+    variables = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    result = run(tmp_path, PROGRAM, *words, python=python_from("CUDAWHY_CUDA_PYTHON"), env=variables)
+    assert result.output == ("cuda:0\n" if words else "cpu\n")
+    assert result.first["summary"].startswith("label 3 is outside 0..2")
+
+
+def test_an_old_torch_takes_the_slower_way(tmp_path):
+    result = run(tmp_path, PROGRAM, python=python_from("CUDAWHY_OLD_PYTHON"))
+    assert result.first["location"] == line_of(tmp_path, "F.cross_entropy")
+    assert result.first["summary"].startswith("label 3 is outside 0..2")
+    assert "several times slower" in result.notes

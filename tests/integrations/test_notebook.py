@@ -1,0 +1,84 @@
+"""The extension, in a real Jupyter kernel."""
+
+import os
+
+import pytest
+
+from tests.support.paths import STAND_INS
+
+manager = pytest.importorskip("jupyter_client.manager")
+pytest.importorskip("ipykernel")
+pytest.importorskip("torch")
+BAD_LABEL = "torch.nn.functional.cross_entropy(torch.zeros(2, 3), torch.tensor([0, 7]))"
+
+
+@pytest.fixture(params=["True"])
+def cell(request, tmp_path):
+    """Runs a cell, and gives its outputs in order as (kind, text). The parameter is ipykernel's capture of fd 2."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    environment |= {"PYTHONPATH": str(STAND_INS), "IPYTHONDIR": str(tmp_path)}
+    kernel = manager.KernelManager(transport="ipc", ip=str(tmp_path / "k"), connection_file=str(tmp_path / "k.json"))
+    with open(tmp_path / "stderr", "wb") as stderr:
+        options = [f"--IPKernelApp.capture_fd_output={request.param}"]
+        kernel.start_kernel(env=environment, cwd=tmp_path, extra_arguments=options, stderr=stderr)
+    client = kernel.blocking_client()
+    client.start_channels()
+    client.wait_for_ready(timeout=120)
+
+    def run(code):
+        outputs = []
+
+        def keep(message):
+            content = message["content"]
+            if text := content.get("text") or content.get("data", {}).get("text/plain") or content.get("ename"):
+                outputs.append((message["msg_type"], text))
+
+        client.execute_interactive(code, output_hook=keep, timeout=120, stop_on_error=False)
+        return outputs
+
+    yield run
+    client.stop_channels()
+    kernel.shutdown_kernel(now=True)
+
+
+def shown(outputs):
+    return [(kind, text) for kind, text in outputs if kind != "stream"]
+
+
+@pytest.mark.parametrize("cell", ["True", "False"], indirect=True)
+def test_a_kernels_assertion_is_read_and_explains_the_later_cells(cell, tmp_path):
+    assert cell("%load_ext cudawhy\nimport failing_cuda") == []
+    first = cell("failing_cuda.launch_a_bad_kernel(); failing_cuda.call()")
+    error, (kind, text) = shown(first)
+    assert error == ("error", "RuntimeError") and kind == "display_data"
+    assert text.startswith("label-out-of-range (certain)") and "%cudawhy guard" in " ".join(text.split())
+    later = cell("{}['key']")
+    assert shown(later) == [("error", "KeyError")]
+    _, (_, again) = shown(cell("failing_cuda.call()"))
+    assert again.startswith("label-out-of-range") and "unusable since cell 2" in again
+    assert cell("%cudawhy") == [("display_data", again)]
+    assert "n_classes" in str([one for one in first + later if one[0] == "stream"]) + (tmp_path / "stderr").read_text()
+
+
+def test_it_explains_an_error_from_before_it_was_loaded(cell):
+    cell("raise RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB')")
+    assert cell("%load_ext cudawhy") == [] and cell("%cudawhy")[0][1].startswith("out-of-memory")
+    cell("%reload_ext cudawhy")
+    assert len(cell("raise RuntimeError('CUDA out of memory.')")) == 2
+    assert "%cudawhy rehearse" in cell("%cudawhy nonsense")[0][1]
+    cell("%unload_ext cudawhy")
+    assert len(cell("raise RuntimeError('CUDA out of memory.')")) == 1
+    cell("import cudawhy; cudawhy.install()")
+    assert len(cell("raise RuntimeError('CUDA out of memory.')")) == 2
+
+
+def test_the_guard_and_the_rehearsal_last_from_cell_to_cell(cell):
+    cell("%load_ext cudawhy\nimport torch")
+    assert "guard is on" in cell("%cudawhy guard")[0][1]
+    for _ in range(5):
+        assert shown(cell(BAD_LABEL))[-1][1].startswith("label-out-of-range (certain): label 7")
+    cell("%cudawhy rehearse 2")
+    assert cell("x = torch.ones(2).cuda(1); torch.cuda.device_count()") == [("execute_result", "2")]
+    assert shown(cell("x + torch.ones(2)"))[-1][1].startswith("device-mismatch")
+    cell("%cudawhy off")
+    assert cell("torch.cuda.device_count() == 2") == [("execute_result", "False")]

@@ -1,0 +1,15 @@
+"""A log, a token and the command, for tests of what is shared."""
+
+import subprocess
+import sys
+
+from tests.support.paths import EXAMPLES
+
+LABEL = (EXAMPLES / "bad-label.log").read_text()
+# In pieces, so that no scanner takes them for real ones.
+HF = "hf_" + "aB3d" * 8
+
+
+def command(*arguments, given=None):
+    done = subprocess.run([sys.executable, "-m", "cudawhy", *map(str, arguments)], input=given, capture_output=True)
+    return done.stdout.decode()

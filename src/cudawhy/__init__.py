@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from cudawhy.model.cause import Cause
     from cudawhy.model.checkup import Checkup, Layer
     from cudawhy.model.compatibility import Compatibility, Recommendation, Table, Toolchain
-    from cudawhy.model.diagnosis import Action, Confidence, Diagnosis, Evidence, Finding, Location, Step
+    from cudawhy.model.diagnosis import Action, Confidence, Diagnosis, Evidence, Finding, Location
     from cudawhy.model.errors import InputError
     from cudawhy.model.fleet import FleetCheckup, Health, NodeResult, PreflightError
     from cudawhy.model.incident import Happening, Incident, Member
     from cudawhy.model.porting import Change, Porting
+    from cudawhy.model.steps import Step
 
 __version__ = "0.1.0"
 __all__ = [

@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cudawhy.knowledge.card_facts import arm_only, first_driver, jetpack_of, last_driver
-from cudawhy.knowledge.card_lookup import Chip, card_exactly, chips_of, nearest_cards
+from cudawhy.knowledge.card_lookup import card_exactly
+from cudawhy.knowledge.card_suggestions import nearest_cards
 from cudawhy.knowledge.cards import Card, generation_of
-from cudawhy.knowledge.chips import EITHER, chip_capabilities
+from cudawhy.knowledge.chips import EITHER, Chip, chip_capabilities, chips_of
 from cudawhy.knowledge.tables import rows, version
 
 NAMES = {row["name"]: tuple(map(version, row["capabilities"].split())) for row in rows("cards")}

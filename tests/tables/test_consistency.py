@@ -6,10 +6,10 @@ import cudawhy
 from cudawhy.knowledge.builds import builds
 from cudawhy.knowledge.cards import card_named
 from cudawhy.knowledge.causes import CAUSES
-from cudawhy.knowledge.causes.entry import Platform
 from cudawhy.knowledge.codes import error_codes, xid_codes
 from cudawhy.knowledge.compatibility import best_build, code_runs, driver_serves, machine_code_runs
 from cudawhy.knowledge.tables import rows, version
+from cudawhy.model.steps import Platform
 
 TABLES = sorted(
     {file.stem for file in (Path(cudawhy.__file__).parent / "knowledge" / "data").glob("*.tsv")} - {"sources"}

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from cudawhy.model.diagnosis import Diagnosis, Step
+from cudawhy.model.diagnosis import Diagnosis
+from cudawhy.model.steps import Step
 
 
 @dataclass(frozen=True)

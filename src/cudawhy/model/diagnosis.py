@@ -5,8 +5,9 @@ from enum import Enum
 
 from cudawhy.model.backdrop import Backdrop
 from cudawhy.model.cause import Cause
+from cudawhy.model.facts import Topic
+from cudawhy.model.steps import Step, internal
 
-CONSEQUENCE = "a consequence"  # how the remark on such a line starts
 UNDECIDED = 3  # the exit code where nothing was found, but 0 would claim too much
 
 
@@ -40,16 +41,7 @@ class Evidence:
     text: str
     remark: str | None = None
     repeats: int = 0
-
-    @property
-    def is_consequence(self) -> bool:
-        return (self.remark or "").startswith(CONSEQUENCE)
-
-
-@dataclass(frozen=True)
-class Step:
-    text: str
-    command: str | None = None
+    is_consequence: bool = internal(False)  # it follows from the fault, and does not prove it
 
 
 @dataclass(frozen=True)
@@ -72,6 +64,8 @@ class Finding:
     fix: tuple[Step, ...] = ()
     next: str | None = None
     action: Action | None = None  # given for jobs of several ranks, and for many nodes
+    topics: tuple[Topic, ...] = internal(())  # the settings that it holds against each other
+    subjects: tuple[str, ...] = internal(())  # the cards, packages or libraries that it is about
 
 
 @dataclass(frozen=True)

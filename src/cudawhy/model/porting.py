@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from cudawhy.model.diagnosis import Diagnosis, Finding, Step
+from cudawhy.model.diagnosis import Diagnosis, Finding
+from cudawhy.model.steps import Step
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Diagnosis, Step
+from cudawhy.model.diagnosis import Diagnosis
+from cudawhy.model.steps import Step
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,16 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from cudawhy.knowledge.card_lookup import card_exactly, nearest_cards
+from cudawhy.knowledge.card_lookup import card_exactly
+from cudawhy.knowledge.card_suggestions import nearest_cards
 from cudawhy.knowledge.cards import card_named
 from cudawhy.knowledge.legacy import torchvision_advice
 from cudawhy.knowledge.tables import Version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Location, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Location
 from cudawhy.model.errors import InputError
 from cudawhy.model.porting import Change, Porting
+from cudawhy.model.steps import Step
 from cudawhy.model.wording import counted
 from cudawhy.porting import writing
 from cudawhy.porting.by_hand import Task

@@ -1,7 +1,8 @@
 """The JSON document that every command gives."""
 
 import json
-from dataclasses import asdict
+from dataclasses import fields
+from typing import Any
 
 from cudawhy.model.diagnosis import Diagnosis
 
@@ -9,6 +10,10 @@ SCHEMA = 1
 
 
 def render(diagnosis: Diagnosis, extra: dict[str, object] | None = None) -> str:
-    document = {"schema": SCHEMA, **asdict(diagnosis), **(extra or {})}
-    del document["backdrop"]
-    return json.dumps(document, indent=2) + "\n"
+    document = {"schema": SCHEMA, **_members(diagnosis), **(extra or {})}
+    return json.dumps(document, indent=2, default=_members) + "\n"
+
+
+def _members(value: Any) -> dict[str, object]:
+    """Without the internal fields, which a repr leaves out too."""
+    return {field.name: getattr(value, field.name) for field in fields(value) if field.repr}

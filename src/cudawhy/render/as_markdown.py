@@ -6,11 +6,12 @@ from itertools import groupby
 
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.compatibility import Compatibility, Table
-from cudawhy.model.diagnosis import Diagnosis, Evidence, Step
+from cudawhy.model.diagnosis import Diagnosis, Evidence
 from cudawhy.model.fleet import FleetCheckup
 from cudawhy.model.incident import Incident
 from cudawhy.model.porting import Porting
 from cudawhy.model.reference import Reference
+from cudawhy.model.steps import Step
 from cudawhy.model.text import code_lines, one_line
 from cudawhy.render.as_text import (
     change_lines,

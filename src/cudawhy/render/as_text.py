@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.compatibility import Compatibility, Table, Toolchain
-from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.incident import Happening, Incident
+from cudawhy.model.steps import Step
 from cudawhy.model.text import code_lines, one_line
 from cudawhy.model.wording import some
 from cudawhy.render.words import words_in

@@ -1,15 +1,17 @@
 """The JSON Schema of the document that every command gives, made from the dataclasses."""
 
 import json
+from dataclasses import fields
 from typing import Any
 
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.compatibility import Compatibility
-from cudawhy.model.diagnosis import Diagnosis
+from cudawhy.model.diagnosis import Diagnosis, Evidence, Finding
 from cudawhy.model.fleet import FleetCheckup
 from cudawhy.model.incident import Incident
 from cudawhy.model.porting import Porting
 from cudawhy.model.reference import Reference
+from cudawhy.model.steps import Step
 from cudawhy.render.as_json import SCHEMA
 
 _ANSWERS = {
@@ -21,17 +23,19 @@ _ANSWERS = {
     Porting: "port",
     Reference: "causes",
 }
-_NOT_IN_THE_DOCUMENT = ("Backdrop", "Part", "Excerpt", *(answer.__name__ for answer in _ANSWERS))
+_NOT_IN_THE_DOCUMENT = ("Backdrop", "Part", "Excerpt", "Platform", "Topic", *(answer.__name__ for answer in _ANSWERS))
 
 
 def document_schema() -> dict[str, Any]:
     import msgspec
 
     _, definitions = msgspec.json.schema_components(list(_ANSWERS))
+    for kind in (*_ANSWERS, Finding, Evidence, Step):
+        for internal in (field.name for field in fields(kind) if not field.repr):
+            del definitions[kind.__name__]["properties"][internal]
     for definition in definitions.values():
         definition.pop("description", None)
         members = definition.get("properties", {})
-        members.pop("backdrop", None)
         for member in members.values():
             member.pop("default", None)
         definition.update({"required": list(members)} if members else {})

@@ -15,8 +15,9 @@ from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.tables import Version, capability, dotted, sm
 from cudawhy.knowledge.toolkits import cuda_targets, first_toolkit_for, last_toolkit_for, toolkits
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Origin, Signal, Topic
+from cudawhy.model.steps import Advice, EditFile, Install, SetVariable, Step
 from cudawhy.rules.building import with_a_torch_for_the_card
 from cudawhy.rules.case import Case, explains
 from cudawhy.rules.compiling import toolkit_steps
@@ -197,16 +198,16 @@ def _rebuild(
     elif first and first >= (11,):
         toolkit = f" The toolkit must be CUDA {dotted(first)} or newer."
     fix = [
-        Step("Where the build script passes a fixed -arch or -gencode to nvcc, change it to:", f"-arch={sm(card)}"),
-        Step("For a build through setup.py or pip, set:", f'export TORCH_CUDA_ARCH_LIST="{targets}"'),
-        Step(
+        EditFile("Where the build script passes a fixed -arch or -gencode to nvcc, change it to:", f"-arch={sm(card)}"),
+        SetVariable("For a build through setup.py or pip, set:", variables={"TORCH_CUDA_ARCH_LIST": targets}),
+        Install(
             "Delete the old build folder and the compiled .o and .so files, and rebuild the extension for "
             f"{sm(card)}.{toolkit}"
         ),
     ]
     if confidence is Confidence.CERTAIN:
         fix.append(
-            Step(
+            Advice(
                 "Leave torch and the driver alone: they are not at fault, and nvidia-smi's 'CUDA Version' only "
                 "says what the driver could run."
             )
@@ -225,8 +226,8 @@ def toolkit_lacks_the_card(signals: list[Signal], case: Case) -> list[Finding] |
     facts = case.setup.origins(Topic.TOOLKIT)
     if not dropped:
         needed = f"CUDA {dotted(first)} or newer" if first else "the newest CUDA"
-        fix = [
-            Step(
+        fix: list[Step] = [
+            Install(
                 f"Compile with {needed}, and a torch built for it. Check which nvcc the build finds: "
                 "an old one often comes first on PATH.",
                 "nvcc --version",
@@ -241,12 +242,12 @@ def toolkit_lacks_the_card(signals: list[Signal], case: Case) -> list[Finding] |
             )
         ]
     fix = [
-        Step(
+        EditFile(
             f"If your card is not {sm(card)}, remove that architecture from the build script or from "
             "TORCH_CUDA_ARCH_LIST."
         )
     ]
-    fix += [Step(f"If it is, compile with CUDA {dotted(last)} or older.")] if last else []
+    fix += [Install(f"If it is, compile with CUDA {dotted(last)} or older.")] if last else []
     causes = [Cause.GPU_TOO_OLD, Cause.EXTENSION_ARCH_MISMATCH]
     if case.setup.capabilities and card not in case.setup.capabilities:
         causes.reverse()

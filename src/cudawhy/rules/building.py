@@ -1,14 +1,14 @@
 """Failed builds: fills the general advice in with the versions at hand."""
 
-from cudawhy.knowledge.causes.entry import Platform
 from cudawhy.knowledge.compatibility import build_runs
 from cudawhy.knowledge.solver import best_of
 from cudawhy.knowledge.tables import dotted, version
 from cudawhy.knowledge.toolchains import Compiler
 from cudawhy.knowledge.toolkits import toolkits
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
+from cudawhy.model.steps import Install, Platform, SetVariable, Step
 from cudawhy.rules.case import Case, explains
 from cudawhy.rules.commands import build_steps, driver_change, install_command
 from cudawhy.rules.compiling import get_compiler, toolkit_steps
@@ -59,7 +59,9 @@ def align_toolkit_and_torch(signals: list[Signal], case: Case) -> list[Finding] 
         if (build.torch, build.cuda[:1]) == (setup.torch, found[:1]) and build.cuda != wanted[:2]
     ]
     if not replaced and (build := best_of(matching, wish_of(setup)._replace(toolkit=found[:2]))):
-        fix.append(Step(f"Or keep the toolkit: uninstall torch, and install {build}.", install_command(build, setup)))
+        fix.append(
+            Install(f"Or keep the toolkit: uninstall torch, and install {build}.", install_command(build, setup))
+        )
     summary = (
         f"the toolkit is {'CUDA ' + dotted(found) if found else 'another version'}, and torch was built with CUDA "
         f"{dotted(wanted)}"
@@ -74,7 +76,6 @@ def compiler_for_this_toolkit(signals: list[Signal], case: Case) -> list[Finding
     if not newest or case.setup.platform is Platform.WINDOWS:
         return None
     install, variables = get_compiler(Compiler("gcc", version(newest)[:1]), case.setup)
-    select = case.setup.shell.setting(variables) if variables else None
-    fix = [install, Step("Select it, delete the build folder, and retry.", select)]
+    fix = [install, SetVariable("Select it, delete the build folder, and retry.", variables=variables)]
     summary = f"this CUDA toolkit does not support the C++ compiler: it takes gcc up to {newest}"
     return [case.finding(Cause.HOST_COMPILER_UNSUPPORTED, Confidence.CERTAIN, summary, signals, fix=fix)]

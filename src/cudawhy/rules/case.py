@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
 from cudawhy.knowledge.causes import CAUSES
-from cudawhy.knowledge.causes.entry import ANY_SCRIPT, filled
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.messages.entry import Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.facts import Event, Fact, Level, Milestone, Origin, Setting, Signal, Topic, Traceback, Xid
+from cudawhy.model.steps import Step
 from cudawhy.rules.frames import entry_point, is_launcher, package_of, user_location
+from cudawhy.rules.job_commands import ANY_SCRIPT
 from cudawhy.rules.machines import machines_in, settings_at
 from cudawhy.rules.setup import Setup
 from cudawhy.rules.timeline import Run, is_sticky, last_run, role_of
@@ -85,9 +87,6 @@ class Case:
         typed = [word for word in self.setup.value(Topic.COMMAND).split() if _PLAIN_PATH.fullmatch(word)]
         return next((path for path in (*plain, *typed) if "ipykernel" not in path), ANY_SCRIPT)
 
-    def steps_for(self, cause: Cause) -> list[Step]:
-        return self.setup.steps_for(cause)
-
     def finding(
         self,
         cause: Cause,
@@ -112,7 +111,6 @@ class Case:
             *signal_evidence(signals),
             *(as_evidence(fact) if isinstance(fact, Origin) else fact for fact in facts),
         ]
-        steps = self.steps_for(cause) if fix is None else fix
         return Finding(
             cause,
             confidence,
@@ -123,7 +121,7 @@ class Case:
             tuple(sorted(ranks)) or None,
             first.gpu if first else None,
             distinct(evidence),
-            tuple(Step(step.text, self._filled(step.command)) for step in steps),
+            tuple(CAUSES[cause].fix if fix is None else fix),
             next_step or (None if confidence is Confidence.CERTAIN else CAUSES[cause].next),
         )
 
@@ -162,9 +160,6 @@ class Case:
             summary = message.detail.format_map(signals[0].values)
         return self.candidates(message.causes, signals, confidence, summary, (), message.fix or None, message.next)
 
-    def _filled(self, command: str | None) -> str | None:
-        return command and self.setup.shell.adapted(filled(command, self.setup.pip, self.script))
-
 
 def as_evidence(origin: Origin, remark: str | None = None, repeats: int = 0) -> Evidence:
     return Evidence(origin.source, origin.line, origin.text, remark, repeats)
@@ -201,3 +196,7 @@ def explains(*keys: str) -> Callable[[Join], Join]:
         return join
 
     return register
+
+
+def as_consequence(line: Evidence, how: str = "") -> Evidence:
+    return replace(line, remark=f"a consequence: {how}" if how else "a consequence", is_consequence=True)

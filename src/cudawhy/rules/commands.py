@@ -1,14 +1,16 @@
 """The steps that put one chosen build, or a driver, in place."""
 
+from dataclasses import replace
+
 from cudawhy.knowledge.builds import Build
-from cudawhy.knowledge.causes.entry import UNINSTALL_TORCH, Platform
+from cudawhy.knowledge.causes.entry import UNINSTALL_TORCH
 from cudawhy.knowledge.compatibility import wheels_for
 from cudawhy.knowledge.defects import needs_numpy_1, newest_companion_python
 from cudawhy.knowledge.drivers import DriverRange
 from cudawhy.knowledge.indexes import WHEELS, install_source, pip_requirements
 from cudawhy.knowledge.solver import has_python
 from cudawhy.knowledge.tables import Version, dotted, sm
-from cudawhy.model.diagnosis import Step
+from cudawhy.model.steps import Inspect, Install, Platform, PrintValue, Step, UpdateDriver
 from cudawhy.rules.planning import Plan, builds_that_run, drivers_of
 from cudawhy.rules.setup import Setup
 from cudawhy.rules.shell import Shell
@@ -37,20 +39,27 @@ def conda_forge_command(build: Build) -> str:
     return f'conda install -y -c conda-forge "pytorch={dotted(build.torch)}=cuda{build.tag[2:]}*" torchvision'
 
 
-def shell_for(build: Build, setup: Setup) -> Shell:
-    return setup.shell if has_python(build, setup.python) else setup.shell.for_python(python_for(build, setup))
+def install_step(text: str, build: Build, setup: Setup) -> Step:
+    """Into the environment that `build_steps` makes, where the build has no wheel for the user's Python."""
+    new_python = () if has_python(build, setup.python) else python_for(build, setup)
+    return Install(text, install_command(build, setup), new_python=new_python)
 
 
 def python_for(build: Build, setup: Setup) -> Version:
     return setup.python[:2] if setup.python and has_python(build, setup.python) else newest_companion_python(build)
 
 
-def needs_of(build: Build, setup: Setup, with_driver: bool = False) -> str:
+def requirements_of(build: Build, setup: Setup, with_driver: bool = False) -> str:
     """What the build asks of the things that the user did not name."""
     needs = [] if setup.driver and not with_driver else [f"driver {drivers_of(build, setup)}"]
     needs += [] if setup.python else [_pythons(build)]
     needs += [] if setup.capabilities else [f"a card from {sm(build.archs[0])} to {sm(build.archs[-1])}"]
-    return f", which needs {', '.join(needs)}" if needs else ""
+    return ", ".join(needs)
+
+
+def needs_of(build: Build, setup: Setup, with_driver: bool = False) -> str:
+    needs = requirements_of(build, setup, with_driver)
+    return needs and f", which needs {needs}"
 
 
 def _pythons(build: Build) -> str:
@@ -59,28 +68,27 @@ def _pythons(build: Build) -> str:
 
 
 def build_steps(build: Build, setup: Setup) -> list[Step]:
-    shell = shell_for(build, setup)
-    in_place = has_python(build, setup.python)
-    if in_place:
-        steps = _removal(setup)
-    else:
-        reason = f"torch {build} has no wheel for {dotted(setup.python)}"
-        steps = shell.new_environment(python_for(build, setup), reason)
-    why_pip = " PyTorch publishes it for pip alone, which works in a conda environment too."
+    in_place, python = has_python(build, setup.python), python_for(build, setup)
+    shell = setup.shell if in_place else setup.shell.for_python(python)
     text = f"Install torch {build}{needs_of(build, setup)}."
     if _release_is_ruled_out(build, setup):
         text += f" No build of {dotted(setup.torch[:2])} would run here."
-    if python_for(build, setup) > newest_companion_python(build):
+    if python > newest_companion_python(build):
         text += f" Its torchvision and torchaudio have no wheel for Python {dotted(setup.python)}."
-    text += why_pip if shell.installer == "conda" else ""
-    steps += [Step(text, install_command(build, setup)), proof_step(shell)]
-    if setup.shell.kind == "notebook" and not in_place:
-        steps[0] = Step(f"In a terminal: {steps[0].text}", steps[0].command)
+    if shell.installer == "conda":
+        text += " PyTorch publishes it for pip alone, which works in a conda environment too."
+    steps = [install_step(text, build, setup), proof_step(shell)]
+    if in_place:
+        return [*_removal(setup), *steps]
+    if setup.shell.kind == "notebook":
         steps += [
-            Step("Add Jupyter's kernel to it.", "{pip} install ipykernel"),
-            Step("Register it, and choose it in the notebook.", "python -m ipykernel install --user --name torch-gpu"),
+            Install("Add Jupyter's kernel to it.", "{pip} install ipykernel"),
+            Install(
+                "Register it, and choose it in the notebook.", "python -m ipykernel install --user --name torch-gpu"
+            ),
         ]
-    return shell.steps(steps)
+    make = setup.shell.new_environment(python, f"torch {build} has no wheel for {dotted(setup.python)}")
+    return [*make, *(replace(step, new_python=python) for step in steps)]
 
 
 def _release_is_ruled_out(build: Build, setup: Setup) -> bool:
@@ -90,33 +98,35 @@ def _release_is_ruled_out(build: Build, setup: Setup) -> bool:
 
 
 def _removal(setup: Setup) -> list[Step]:
-    by_pip = Step("Remove the old build.", UNINSTALL_TORCH)
+    by_pip = Install("Remove the old build.", UNINSTALL_TORCH)
     if setup.shell.installer != "conda" or setup.mentions("pip torch"):
         return [by_pip]
     text = "Remove conda's build." if setup.mentions("conda torch") else "If conda installed torch, remove that."
-    return [Step(text, "conda remove -y --force pytorch"), Step("Remove what is left.", by_pip.command)]
+    return [Install(text, "conda remove -y --force pytorch"), Install("Remove what is left.", by_pip.command)]
 
 
 def proof_step(shell: Shell) -> Step:
     if shell.kind == "notebook":
-        return Step("Restart the kernel, and check that this prints a tensor on cuda:0.", _TRIAL)
+        return PrintValue("Restart the kernel, and check that this prints a tensor on cuda:0.", _TRIAL)
     python = "uv run --no-sync python" if shell.installer == "uv" else "python"
-    return Step("Check it. This should print a tensor on cuda:0.", f'{python} -c "{_TRIAL}"')
+    return Inspect("Check it. This should print a tensor on cuda:0.", f'{python} -c "{_TRIAL}"')
 
 
 def driver_step(drivers: DriverRange, setup: Setup, lead: str = "") -> Step:
     downgrade = bool(setup.driver) and drivers.too_new(setup.driver)
     target = f"one from {drivers}" if " to " in str(drivers) else str(drivers)
-    action = f"{'Take the NVIDIA driver back' if downgrade else 'Update the NVIDIA driver'} to {target}"
-    action = lead + action[0].lower() + action[1:] if lead else action
+    verb = "take the NVIDIA driver back" if downgrade else "update the NVIDIA driver"
+    action = f"{lead + verb if lead else verb[0].upper() + verb[1:]} to {target}"
     if setup.platform is Platform.COLAB:
-        return Step(f"{action}. Colab's driver is fixed, so that takes another runtime.")
+        return UpdateDriver(f"{action}. Colab's driver is fixed, so that takes another runtime.")
     if setup.platform is Platform.CONTAINER:
-        return Step(f"{action}, on the host: a container uses the host's driver.")
+        return UpdateDriver(f"{action}, on the host: a container uses the host's driver.", root=True)
     if setup.platform in (Platform.WINDOWS, Platform.WSL):
-        return Step(f"{action}, in Windows, from https://www.nvidia.com/drivers. It needs an administrator.")
+        return UpdateDriver(
+            f"{action}, in Windows, from https://www.nvidia.com/drivers. It needs an administrator.", root=True
+        )
     package = "ubuntu-drivers install" if drivers.last is None else f"apt install nvidia-driver-{drivers.last}"
-    return Step(f"{action}, and reboot. It needs root; on Ubuntu:", setup.shell.terminal.adapted(f"sudo {package}"))
+    return UpdateDriver(f"{action}, and reboot. It needs root; on Ubuntu:", f"sudo {package}", terminal=True)
 
 
 def driver_change(plan: Plan, setup: Setup) -> list[Step]:

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-from cudawhy.knowledge.causes.entry import Platform
 from cudawhy.knowledge.tables import Version, dotted
 from cudawhy.knowledge.toolchains import Compiler
-from cudawhy.model.diagnosis import Step
+from cudawhy.model.steps import Install, Platform, Rerun, SetVariable, Step
 from cudawhy.rules.setup import Setup
 
 _FIRST_CUDA_ON_CONDA_FORGE = (12, 0)
@@ -32,40 +31,39 @@ def conda_toolkit_command(cuda: Version) -> str | None:
 def get_toolkit(cuda: Version, setup: Setup) -> Step:
     name = dotted(cuda)
     if setup.platform is Platform.CONTAINER:
-        return Step(f"Build from an image tagged -devel for CUDA {name}, which has nvcc and the headers.")
+        return Rerun(f"Build from an image tagged -devel for CUDA {name}, which has nvcc and the headers.")
     if from_conda(cuda, setup) and (command := conda_toolkit_command(cuda)):
-        return Step(f"Install the CUDA {name} toolkit, with a gcc that suits it.", setup.shell.adapted(command))
+        return Install(f"Install the CUDA {name} toolkit, with a gcc that suits it.", command)
     without_root = " Without root, give its .run file --toolkit --toolkitpath=FOLDER, and use that folder below."
-    return Step(
+    return Install(
         f"Install the CUDA {name} toolkit, without its driver, from https://developer.nvidia.com/cuda-toolkit-archive. "
         f"It can stand beside others.{without_root if setup.system == 'linux' else ''}"
     )
 
 
-def select_toolkit(cuda: Version, setup: Setup, more: Mapping[str, str], in_conda: bool) -> str:
-    if in_conda:
-        return setup.shell.setting({"CUDA_HOME": "$CONDA_PREFIX", **more})
-    home = cuda_home(cuda, setup.system)
-    return setup.shell.setting({"CUDA_HOME": home, **more}, home + (r"\bin" if setup.system == "windows" else "/bin"))
+def select_toolkit(text: str, cuda: Version, setup: Setup, more: Mapping[str, str], in_conda: bool) -> Step:
+    home = "$CONDA_PREFIX" if in_conda else cuda_home(cuda, setup.system)
+    programs = "" if in_conda else home + (r"\bin" if setup.system == "windows" else "/bin")
+    return SetVariable(text, variables={"CUDA_HOME": home, **more}, first_on_path=programs)
 
 
-def toolkit_steps(cuda: Version, setup: Setup) -> list[Step]:
-    if setup.platform is Platform.CONTAINER:
-        return [get_toolkit(cuda, setup)]
-    select = select_toolkit(cuda, setup, {}, from_conda(cuda, setup))
-    return [get_toolkit(cuda, setup), Step("Point the build at it, delete the build folder, and retry.", select)]
+def toolkit_steps(cuda: Version, setup: Setup, then: str = ", delete the build folder, and retry") -> list[Step]:
+    select = select_toolkit(f"Point the build at it{then}.", cuda, setup, {}, from_conda(cuda, setup))
+    return [get_toolkit(cuda, setup), *([] if setup.platform is Platform.CONTAINER else [select])]
 
 
 def get_compiler(compiler: Compiler, setup: Setup) -> tuple[Step, dict[str, str]]:
     """The step that installs it, and the variables that then select it."""
     number = dotted(compiler.version)
     if compiler.kind == "msvc":
-        return Step(f"Install the C++ build tools of {compiler}, and work in its x64 Native Tools prompt."), {}
+        return Install(
+            f"Install the C++ build tools of {compiler}, and work in its x64 Native Tools prompt.", root=True
+        ), {}
     on_conda_forge = compiler.kind == "gcc" and compiler.version >= _FIRST_GCC_ON_CONDA_FORGE
     package = f"gxx_linux-{'aarch64' if setup.arm else '64'}={number}"
     if on_conda_forge and setup.shell.installer == "conda":
-        command = setup.shell.adapted(f"conda install -y -c conda-forge {package}")
-        return Step(f"Install {compiler}. Activating the environment selects it.", command), {}
+        command = f"conda install -y -c conda-forge {package}"
+        return Install(f"Install {compiler}. Activating the environment selects it.", command), {}
     c, cxx = f"{compiler.kind}-{number}", f"{'g++' if compiler.kind == 'gcc' else 'clang++'}-{number}"
     if on_conda_forge:
         text = f"Install {compiler}. Without root, conda's {package} does too, and sets CC and CXX itself."
@@ -73,5 +71,5 @@ def get_compiler(compiler: Compiler, setup: Setup) -> tuple[Step, dict[str, str]
         text = f"Install {compiler}. Only old systems package it, so you may need a container of one."
     else:
         text = f"Install {compiler}."
-    command = setup.shell.adapted(f"sudo apt install {c} {cxx if compiler.kind == 'gcc' else ''}".strip())
-    return Step(text, command), {"CC": c, "CXX": cxx, "CUDAHOSTCXX": cxx}
+    command = f"sudo apt install {c} {cxx if compiler.kind == 'gcc' else ''}".strip()
+    return Install(text, command), {"CC": c, "CXX": cxx, "CUDAHOSTCXX": cxx}

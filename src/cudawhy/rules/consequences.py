@@ -6,13 +6,14 @@ from dataclasses import replace
 from cudawhy.knowledge.causes import LAYER
 from cudawhy.knowledge.messages.entry import Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import CONSEQUENCE, Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Level, Signal
-from cudawhy.rules.case import Case, distinct, signal_evidence
+from cudawhy.model.steps import Advice, Rerun
+from cudawhy.rules.case import Case, as_consequence, distinct, signal_evidence
 from cudawhy.rules.timeline import is_sticky, role_of
 
-_RESTART = Step("Restart the process or notebook kernel: after this error every CUDA call in it fails.")
-_IGNORE_DSA = Step(
+_RESTART = Rerun("Restart the process or notebook kernel: after this error every CUDA call in it fails.")
+_IGNORE_DSA = Advice(
     "Ignore the advice about TORCH_USE_CUDA_DSA: it is an option for compiling torch, and does nothing for a "
     "prebuilt wheel."
 )
@@ -35,13 +36,12 @@ def with_consequences(finding: Finding, case: Case) -> Finding:
     evidence = list(finding.evidence)
     if finding.confidence is not Confidence.POSSIBLE:
         symptoms = [signal for signal in errors if role_of(signal) is Role.SYMPTOM or signal.key == "no-kernel-image"]
-        remark = f"{CONSEQUENCE}: after a kernel assertion every CUDA call fails" if asserted else CONSEQUENCE
+        how = "after a kernel assertion every CUDA call fails" if asserted else ""
         if any("ALLOC_FAILED" in signal.origin.text for signal in symptoms) and asserted:
-            remark += ". Memory is not the problem"
-        evidence += signal_evidence(symptoms, remark)[:2]
-        evidence += signal_evidence(
-            [s for s in errors if role_of(s) is Role.VICTIM], f"{CONSEQUENCE}: other processes noticed the failure"
-        )[:1]
+            how += ". Memory is not the problem"
+        victims = signal_evidence([signal for signal in errors if role_of(signal) is Role.VICTIM])
+        evidence += [as_consequence(line, how) for line in signal_evidence(symptoms)[:2]]
+        evidence += [as_consequence(line, "other processes noticed the failure") for line in victims[:1]]
     if finding.cause is Cause.GPU_FELL_OFF_BUS:
         evidence += signal_evidence(case.having("pcie-errors"), "errors on the PCIe link: suspect the slot or a riser")
     fix = list(finding.fix)

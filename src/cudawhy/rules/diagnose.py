@@ -26,7 +26,7 @@ from cudawhy.rules.consequences import with_consequences
 from cudawhy.rules.endings import Ending, ending_of
 from cudawhy.rules.environment import backdrop_of
 from cudawhy.rules.guard_advice import with_the_guard
-from cudawhy.rules.job_commands import for_this_job
+from cudawhy.rules.job_commands import placeholders, worded
 from cudawhy.rules.notes import notes_on
 from cudawhy.rules.raisers import raiser_of, speaks_of_the_gpu
 from cudawhy.rules.ranking import at_most_likely, one_for_each_gpu, sure_first, with_node_faults, without_repeats
@@ -78,7 +78,7 @@ def diagnose(facts: Sequence[Fact], notes: Iterable[str] = ()) -> Diagnosis:
         ending=ending and ending.headline,
         backdrop=backdrop_of(case.setup),
     )
-    return for_this_job(diagnosis, case.setup)
+    return worded(diagnosis, case.setup, placeholders(case.setup, case.script))
 
 
 def _account_for_the_end(findings: list[Finding], case: Case) -> bool:

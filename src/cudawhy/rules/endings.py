@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudawhy.knowledge.stack import of_the_stack
-from cudawhy.model.diagnosis import CONSEQUENCE, Evidence
+from cudawhy.model.diagnosis import Evidence
 from cudawhy.model.facts import Event, Origin, Traceback
-from cudawhy.rules.case import Case, as_evidence
+from cudawhy.rules.case import Case, as_consequence, as_evidence
 from cudawhy.rules.frames import entry_point, frames_of, is_launcher, user_location
 from cudawhy.rules.raisers import UNNAMED, compiles, raiser_of
 from cudawhy.rules.timeline import Run
@@ -97,7 +97,7 @@ def _of_a_chain(chain: Sequence[Traceback]) -> Ending:
     raiser = raiser_of(root) or raiser
     name = (root.exception or "").rpartition(".")[2]
     link = " for" if f"No module named '{raiser}" in root.origin.text else " from" if root.frames else ", it seems from"
-    wrapper = [as_evidence(last.origin, f"{CONSEQUENCE}: raised in its place")] if root is not last else []
+    wrapper = [as_consequence(as_evidence(last.origin), "raised in its place")] if root is not last else []
     return _unexplained(f"{name}{link} {raiser}{where}", root.origin, _next_for(root, raiser), *wrapper)
 
 

@@ -1,11 +1,10 @@
 """The whole advice to install torch: the smallest change, and then the other ways."""
 
 from cudawhy.knowledge.card_facts import jetpack_of
-from cudawhy.knowledge.causes.entry import Platform
 from cudawhy.knowledge.compatibility import JETSON
 from cudawhy.knowledge.solver import Wish, best_of, has_python
 from cudawhy.knowledge.tables import dotted
-from cudawhy.model.diagnosis import Step
+from cudawhy.model.steps import ChangeCode, Inspect, Install, Platform, Rerun, Step
 from cudawhy.rules.commands import (
     build_steps,
     conda_forge_command,
@@ -13,21 +12,21 @@ from cudawhy.rules.commands import (
     driver_step,
     index_option,
     install_command,
+    install_step,
     needs_of,
     proof_step,
     python_for,
-    shell_for,
 )
 from cudawhy.rules.planning import COMMON_CARDS, Plan, builds_that_run, conda_build, drivers_of, plan_for, wish_of
 from cudawhy.rules.setup import Setup
 
 _ORIN = (8, 7)
 WITHOUT_THE_CARD = (
-    Step(
+    ChangeCode(
         "Run on the CPU: drop the .cuda() calls, and choose the device like this.",
         'device = "cuda" if torch.cuda.is_available() else "cpu"',
     ),
-    Step(
+    Rerun(
         "For a GPU, use a hosted one (Colab and Kaggle have free tiers), or a card from the GTX 16 or RTX 20 "
         "series on, which current torch supports."
     ),
@@ -53,16 +52,20 @@ def install_steps(setup: Setup, keep_version: bool = True, intact: bool = False)
 
 def arm_steps(setup: Setup) -> list[Step]:
     if not JETSON.intersection(setup.capabilities):
-        return [Step("Use NVIDIA's PyTorch container for Arm: no released wheel that cudawhy knows fits this machine.")]
+        return [
+            Rerun("Use NVIDIA's PyTorch container for Arm: no released wheel that cudawhy knows fits this machine.")
+        ]
     releases = next(filter(None, map(jetpack_of, setup.cards)), "")
     text = (
         f"Install NVIDIA's torch wheel for your JetPack release{f' ({releases})' if releases else ''}: "
         "the ordinary wheels have no code for this Jetson's chip. This shows the release that you have:"
     )
-    steps = [Step(text, "cat /etc/nv_tegra_release")]
+    steps: list[Step] = [Inspect(text, "cat /etc/nv_tegra_release")]
     if _ORIN in setup.capabilities:  # DEVICE_REQUIREMENT_POST_JETSON_SBSA_UNIFICATION in torch.cuda
         command = f"{{pip}} install torch{index_option('cu132')}"
-        steps.append(Step("With CUDA 13.2 or later (JetPack 7.2), PyTorch's own wheel runs on an Orin too.", command))
+        steps.append(
+            Install("With CUDA 13.2 or later (JetPack 7.2), PyTorch's own wheel runs on an Orin too.", command)
+        )
     return steps
 
 
@@ -79,7 +82,7 @@ def keeping_the_version(plan: Plan, setup: Setup, wish: Wish) -> list[Step]:
         return []
     return [
         driver_step(drivers_of(other.build, setup), setup, f"Or, to stay with torch {dotted(wish.torch[:2])}, "),
-        Step(f"Then install {other.build} instead.", setup.shell.adapted(install_command(other.build, setup))),
+        Install(f"Then install {other.build} instead.", install_command(other.build, setup)),
     ]
 
 
@@ -94,7 +97,7 @@ def _through_conda(plan: Plan, setup: Setup) -> list[Step]:
     if build is None:
         return []
     text = f"Or, to stay with conda, install conda-forge's build {build}{needs_of(build, setup)}."
-    return [Step(text, setup.shell.adapted(conda_forge_command(build)))]
+    return [Install(text, conda_forge_command(build))]
 
 
 def _other_releases(plan: Plan, setup: Setup, wish: Wish) -> list[Step]:
@@ -103,15 +106,15 @@ def _other_releases(plan: Plan, setup: Setup, wish: Wish) -> list[Step]:
         return []
     wish = wish._replace(driver=plan.driver)
     fitting = builds_that_run(setup, wish.driver, COMMON_CARDS[:1])
-    ways = []
+    ways: list[Step] = []
     kept = best_of(fitting, wish._replace(python=()))
     if kept and kept.torch[:2] == wish.torch[:2] and not has_python(kept, wish.python):
-        shell, python = shell_for(kept, setup), python_for(kept, setup)
-        commands = [step.command or "" for step in shell.new_environment(python, "")]
+        python = python_for(kept, setup)
+        steps = [*setup.shell.new_environment(python, ""), install_step("", kept, setup)]
         text = f"Or keep torch {dotted(kept.torch)}, in a new environment with Python {dotted(python)}."
-        ways.append(Step(text, "\n".join([*commands, shell.adapted(install_command(kept, setup))])))
+        ways.append(Install(text, "\n".join(setup.shell.command(step) or "" for step in steps), new_python=python))
     newest = best_of(fitting, wish._replace(torch=(), torch_cuda=(), allowed=()))
     if newest and newest.torch > plan.build.torch and has_python(newest, wish.python):
         text = f"Or, if your code allows a later torch, install {newest} instead{needs_of(newest, setup)}."
-        ways.append(Step(text, setup.shell.adapted(install_command(newest, setup))))
+        ways.append(Install(text, install_command(newest, setup)))
     return ways

@@ -6,8 +6,9 @@ from cudawhy.knowledge.legacy import PORT_IT, Interface, oldest_interface, torch
 from cudawhy.knowledge.tables import dotted, sm
 from cudawhy.knowledge.toolkits import cuda_targets, toolkits
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal
+from cudawhy.model.steps import Advice, ChangeCode, Install, Step
 from cudawhy.rules.case import Case, explains
 from cudawhy.rules.commands import install_command, python_for
 from cudawhy.rules.planning import builds_that_run
@@ -16,9 +17,9 @@ from cudawhy.rules.setup import Setup
 
 def legacy_steps(interface: Interface | None, paths: Iterable[str], setup: Setup, folder: str = ".") -> list[Step]:
     """`paths` are the extension's files, or lines that name them."""
-    steps = [Step(PORT_IT, f"cudawhy port {folder} --write")]
+    steps: list[Step] = [Install(PORT_IT, f"cudawhy port {folder} --write")]
     if advice := torchvision_advice(paths):
-        steps.append(Step(f"Or drop the extension: {advice}"))
+        steps.append(ChangeCode(f"Or drop the extension: {advice}"))
     return [*steps, _old_stack(interface, setup)] if interface else steps
 
 
@@ -34,7 +35,7 @@ def _old_stack(interface: Interface, setup: Setup) -> Step:
     ]
     if not fitting:
         where = " and ".join(map(setup.describe, setup.capabilities)) or "this system"
-        return Step(
+        return Advice(
             f"An old torch is no way out: {lasted}, and no build of that age can compile and run it on {where}."
         )
     build = max(fitting, key=lambda one: (one.torch, one.cuda))
@@ -43,7 +44,7 @@ def _old_stack(interface: Interface, setup: Setup) -> Step:
     on_windows = f"Visual Studio {dotted(studio)} or older" if studio else "a Visual Studio of its day"
     compiler = on_windows if setup.system == "windows" else f"gcc {toolkit.newest_gcc} or older"
     cards = "" if setup.capabilities else f", if your card is from {sm(build.archs[0])} to {sm(build.archs[-1])}"
-    return Step(
+    return Install(
         f"Or keep the code as it is{cards}: {lasted}. Use torch {build} in an environment with Python "
         f"{dotted(python_for(build, setup))}, the CUDA {dotted(build.cuda)} toolkit and {compiler}. If the project "
         "names an earlier torch, it may need that one.",

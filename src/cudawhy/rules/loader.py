@@ -3,14 +3,15 @@
 import re
 
 from cudawhy.knowledge.builds import builds
-from cudawhy.knowledge.causes.entry import Platform
+from cudawhy.knowledge.causes import CAUSES
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.paths import file_name
 from cudawhy.knowledge.stack import distribution_of
 from cudawhy.knowledge.tables import dotted, version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
+from cudawhy.model.steps import ChangeCode, Inspect, Install, Platform, Step
 from cudawhy.rules.case import Case, explains, signal_evidence
 from cudawhy.rules.commands import index_option
 from cudawhy.rules.frames import frames_of, innermost, package_of
@@ -31,8 +32,8 @@ _TORCH_LIBRARY = re.compile(r"(?i)^(?:lib)?(?:torch|c10|caffe2|shm|fbgemm)")
 _TORCH_EXTENSION = re.compile(r"torch\w|pytorch3d|mmcv|detectron2|flash_attn|xformers|vllm|apex")
 _PLAIN_NAME = re.compile(r"[A-Za-z]\w{0,40}", re.ASCII)
 NEWER_CPP_RUNTIME = (
-    Step("Update the C++ runtime of the environment; in conda:", "conda install -c conda-forge libstdcxx-ng"),
-    Step("Or load the same compiler module at run time as for the build, or rebuild with an older g++."),
+    Install("Update the C++ runtime of the environment; in conda:", "conda install -c conda-forge libstdcxx-ng"),
+    Install("Or load the same compiler module at run time as for the build, or rebuild with an older g++."),
 )
 
 
@@ -57,7 +58,7 @@ def rebuild_steps(case: Case, package: str | None) -> list[Step] | None:
             return steps
         if len(partners) != 1:
             return [
-                Step(
+                Install(
                     f"Install torch and {package} in one command and from one index, so that pip picks a pair "
                     "that fits.",
                     f"{{pip}} install --force-reinstall torch {package}",
@@ -66,13 +67,13 @@ def rebuild_steps(case: Case, package: str | None) -> list[Step] | None:
         tag = re.search(r"\+(cu\d+|cpu)$", setup.torch_name)
         index = index_option(tag[1]) if tag else ""
         command = f"{{pip}} install --force-reinstall --no-deps {package}=={partners.pop()}{index}"
-        return [Step(f"Install the {package} that goes with torch {dotted(setup.torch)}.", command)]
+        return [Install(f"Install the {package} that goes with torch {dotted(setup.torch)}.", command)]
     if package and _PLAIN_NAME.fullmatch(package):
         name = distribution_of(re.sub(r"_\d_cuda$", "", package))
         torch = f"torch {setup.torch_name}" if setup.torch_name else "your exact torch version"
         text = f"Install the release of {name} that was made for {torch}. Or compile it here, against that torch:"
         options = "--force-reinstall --no-deps --no-cache-dir --no-build-isolation"
-        return [Step(text, f"{{pip}} install {options} --no-binary {name} {name}")]
+        return [Install(text, f"{{pip}} install {options} --no-binary {name} {name}")]
     return None
 
 
@@ -171,8 +172,8 @@ def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
         importer = _importer(signal, case)
         if re.match(r"libcuda\.so|cuda$|libnvidia-ml|nvcuda", library):
             if "library" in signal.values or library == "libcuda.so":
-                fix = [
-                    Step(
+                fix: list[Step] = [
+                    Inspect(
                         "This machine may have only libcuda.so.1 (under WSL, in /usr/lib/wsl/lib). "
                         "Find it, link it as libcuda.so, and put that folder on LD_LIBRARY_PATH.",
                         "ldconfig -p | grep libcuda",
@@ -201,8 +202,8 @@ def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
                     [Cause.CPU_ONLY_BUILD, Cause.EXTENSION_ABI_MISMATCH], [signal], Confidence.LIKELY, summary
                 )
             fix = [
-                Step("Import torch before the extension."),
-                *(rebuild_steps(case, importer) or case.steps_for(Cause.EXTENSION_ABI_MISMATCH)),
+                ChangeCode("Import torch before the extension."),
+                *(rebuild_steps(case, importer) or CAUSES[Cause.EXTENSION_ABI_MISMATCH].fix),
             ]
             summary = f"an extension needs {library}, which this torch lacks or has not loaded yet"
             return case.candidates(

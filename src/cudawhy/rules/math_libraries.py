@@ -7,8 +7,9 @@ from cudawhy.knowledge.defects import DEFECTS
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.tables import dotted
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
+from cudawhy.model.steps import Advice
 from cudawhy.rules.architecture import card_outside_build
 from cudawhy.rules.assertions import overlong_sequence
 from cudawhy.rules.case import Case, explains
@@ -118,7 +119,7 @@ def known_defect(signals: list[Signal], case: Case) -> list[Finding] | None:
         same_torch = defect.affects((*setup.torch, 0)[:3] if setup.torch else ())
         same_card = not setup.capabilities or bool(set(defect.cards).intersection(setup.capabilities))
         if signals[0].key in defect.messages and cuda in defect.cudas and same_torch and same_card:
-            fix = [Step(defect.remedy), *(install_steps(setup, keep_version=False) or [])]
+            fix = [Advice(defect.remedy), *(install_steps(setup, keep_version=False) or [])]
             facts = [*setup.card_origins, *setup.origins(Topic.TORCH_CUDA, Topic.TORCH)]
             causes = [Cause.LIBRARY_BUG, *MESSAGES[signals[0].key].causes]
             return case.candidates(

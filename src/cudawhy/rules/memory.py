@@ -3,11 +3,13 @@
 import re
 from dataclasses import replace
 
-from cudawhy.knowledge.causes.entry import Platform
+from cudawhy.knowledge.causes import CAUSES
+from cudawhy.knowledge.causes.program import LOOK_FOR_OTHERS, SMALLER_BATCH
 from cudawhy.knowledge.messages.entry import Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Level, Signal
+from cudawhy.model.steps import ChangeCode, Inspect, Platform, Rerun, SetVariable
 from cudawhy.rules.case import Case, explains
 from cudawhy.rules.timeline import rebooted_since, role_of
 
@@ -17,7 +19,7 @@ _GIB = {"by": 2.0**-30, "ki": 2.0**-20, "mi": 2.0**-10, "gi": 1.0, "ti": 1024.0}
 _CONTEXT_GIB = 1.5  # what CUDA itself may hold outside torch's allocator
 _ABSURD = 200  # times the card
 _LARGE_CARD_GIB = 192  # where a paste was cut before the card's size
-_FIND_THE_OTHERS = Step("Find them, and stop them or choose a free GPU with CUDA_VISIBLE_DEVICES.", "nvidia-smi")
+_FIND_THE_OTHERS = Inspect("Find them, and stop them or choose a free GPU with CUDA_VISIBLE_DEVICES.", "nvidia-smi")
 
 
 def _gib(signal: Signal, *names: str) -> float | None:
@@ -40,7 +42,7 @@ def taken_before_the_start(signals: list[Signal], case: Case) -> list[Finding] |
     except (KeyError, ValueError, ZeroDivisionError):
         return None
     summary = f"{total - free:.1f} of the GPU's {total:.1f} GiB were taken before vLLM started, by other processes"
-    lower = Step(f"Or ask only for what is free, if the model fits in that: pass --gpu-memory-utilization {share}.")
+    lower = Rerun(f"Or ask only for what is free, if the model fits in that: pass --gpu-memory-utilization {share}.")
     fix = [_FIND_THE_OTHERS, *([lower] if share >= 0.1 else [])]
     return [case.finding(Cause.OUT_OF_MEMORY, Confidence.CERTAIN, summary, signals, fix=fix)]
 
@@ -64,11 +66,11 @@ def who_holds_the_memory(signals: list[Signal], case: Case) -> list[Finding]:
     figures = signal.values.get("figures", "")
     allowed = next(iter(_sizes("{size} allowed;", figures)), None)
     summary = f"the GPU's memory ran out on a request for {signal.values['wanted']}"
-    fix = case.steps_for(Cause.OUT_OF_MEMORY)
+    fix = list(CAUSES[Cause.OUT_OF_MEMORY].fix)
     if wanted and total and wanted > total:
         summary = f"one tensor of {signal.values['wanted']} is larger than the whole GPU ({total:.1f} GiB)"
         fix = [
-            Step(
+            ChangeCode(
                 "Freeing memory cannot help. Check the shapes at that line for an unintended broadcast, or "
                 "shrink the batch, sequence or image."
             )
@@ -79,11 +81,11 @@ def who_holds_the_memory(signals: list[Signal], case: Case) -> list[Finding]:
             f"{free:.1f} GiB still free"
         )
         fix = [
-            Step(
+            ChangeCode(
                 "Raise or remove the cap. It comes from torch.cuda.set_per_process_memory_fraction() in the program or "
                 "its framework, or from per_process_memory_fraction in PYTORCH_CUDA_ALLOC_CONF."
             ),
-            *fix[1:2],
+            SMALLER_BATCH,
         ]
     elif total and free is not None and allocated is not None and spare is not None:
         beside_torch = total - free - allocated - spare
@@ -98,13 +100,11 @@ def who_holds_the_memory(signals: list[Signal], case: Case) -> list[Finding]:
                 "library than torch"
             )
             fix = [
-                Step(
+                SetVariable(
                     "Find what else in the program uses the GPU, such as TensorFlow, JAX, onnxruntime, CuPy or a "
                     "serving engine, and keep it on the CPU or limit it. TensorFlow and JAX take most of the card "
                     "unless this is set:",
-                    case.setup.shell.setting(
-                        {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-                    ),
+                    variables={"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
                 )
             ]
         elif (others := beside_torch - libraries) > max(0.3 * total, _CONTEXT_GIB):
@@ -112,17 +112,17 @@ def who_holds_the_memory(signals: list[Signal], case: Case) -> list[Finding]:
                 f"the GPU is full, and about {others:.1f} of its {total:.1f} GiB are held outside this job's "
                 "tensors, most likely by other processes"
             )
-            fix = [_FIND_THE_OTHERS, *fix[1:2]]
+            fix = [_FIND_THE_OTHERS, SMALLER_BATCH]
         else:
             summary += f", with {allocated:.1f} of {total:.1f} GiB in this job's tensors"
-            fix = fix[1:]
+            fix.remove(LOOK_FOR_OTHERS)
             if wanted and spare > max(wanted, 0.1 * total) and case.setup.platform is not Platform.WINDOWS:
                 option = "max_split_size_mb:128" if "old_total" in signal.values else "expandable_segments:True"
                 fix.insert(
                     0,
-                    Step(
+                    SetVariable(
                         f"{spare:.1f} GiB are reserved but too fragmented to use. Set this before the job starts.",
-                        f"export PYTORCH_CUDA_ALLOC_CONF={option}",
+                        variables={"PYTORCH_CUDA_ALLOC_CONF": option},
                     ),
                 )
     if wanted and wanted > _ABSURD * (total or _LARGE_CARD_GIB):

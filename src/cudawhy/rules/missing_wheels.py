@@ -8,8 +8,9 @@ from cudawhy.knowledge.solver import has_python
 from cudawhy.knowledge.stack import named_in, of_the_stack
 from cudawhy.knowledge.tables import dotted, version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal
+from cudawhy.model.steps import EditFile, Inspect, Install, Step
 from cudawhy.rules.case import Case, explains
 from cudawhy.rules.commands import build_steps, install_command, needs_of
 
@@ -22,7 +23,7 @@ _REQUIREMENT = re.compile(
 def why_no_wheel(signals: list[Signal], case: Case) -> list[Finding]:
     for signal in signals:
         if named_in(pins := signal.values.get("pins", "")):
-            step = Step(
+            step = EditFile(
                 "Drop the version from all of these pins but the one that you need, so that pip picks the rest."
             )
             return [_finding(case, signals, f"these pins rule each other out: {pins}", [step])]
@@ -46,7 +47,7 @@ def _for_a_requirement(wanted: re.Match[str], offered: str | None, signals: list
             case, signals, f"{asked} has no wheel for Python {dotted(setup.python)}", build_steps(exact[0], setup)
         )
     if exact and "+" not in (offered or "") and not any(".whl" in one.origin.text for one in signals):
-        step = Step(
+        step = Install(
             f"Install it from PyTorch's own index{needs_of(exact[0], setup)}.", install_command(exact[0], setup)
         )
         return _finding(
@@ -54,18 +55,18 @@ def _for_a_requirement(wanted: re.Match[str], offered: str | None, signals: list
         )
     if releases and tag and not exact and tag != "cpu":
         tags = ", ".join(build.tag for build in releases)
-        step = Step(f"Install one of those{needs_of(releases[-1], setup)}.", install_command(releases[-1], setup))
+        step = Install(f"Install one of those{needs_of(releases[-1], setup)}.", install_command(releases[-1], setup))
         return _finding(case, signals, f"{asked} was never published: that release has builds for {tags}", [step])
     fix = []
     if releases:
         oldest, newest = python_range(releases)
         if not (setup.python and oldest <= setup.python[:2] <= newest):
             reason = f"it has wheels for Python {dotted(oldest)} to {dotted(newest)}"
-            fix = setup.shell.for_python(newest).new_environment(newest, reason)
+            fix = setup.shell.new_environment(newest, reason)
     versions = re.findall(r"\d[\w.+]*", offered or "")
     if versions:
         fix.append(
-            Step(
+            Install(
                 f"{'Or take' if fix else 'Take'} a release that the index has for this Python. The last listed:",
                 f"{{pip}} install {name}=={versions[-1]}",
             )
@@ -74,7 +75,7 @@ def _for_a_requirement(wanted: re.Match[str], offered: str | None, signals: list
         text = (
             f"See which Python and system this is. {name} must have a wheel for both, and its index must be reachable."
         )
-        fix.append(Step(text, 'python -c "import sys, sysconfig; print(sys.version, sysconfig.get_platform())"'))
+        fix.append(Inspect(text, 'python -c "import sys, sysconfig; print(sys.version, sysconfig.get_platform())"'))
     return _finding(case, signals, f"the index has no wheel of {asked} for this Python and system", fix)
 
 

@@ -7,7 +7,7 @@ from cudawhy.knowledge.compatibility import wheels_for
 from cudawhy.knowledge.tables import Version, dotted, sm
 from cudawhy.knowledge.typical_cards import TYPICAL_CARDS
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Step
+from cudawhy.model.steps import Advice, Inspect, Install, Rerun, Step
 from cudawhy.rules.commands import conda_forge_command, index_option, install_command, needs_of, proof_step
 from cudawhy.rules.installing import WITHOUT_THE_CARD
 from cudawhy.rules.planning import builds_that_run, conda_build, plan_for, wish_of
@@ -44,20 +44,20 @@ def without_a_build(setup: Setup, has_torch: bool = True) -> list[Step]:
     for card in setup.cards:
         if any(builds_that_run(setup.with_cards([Card(card.name, (chip,))]), ()) for chip in card.capabilities):
             text = "Several chips were sold under this name, and only some have a build. This tells them apart:"
-            return [Step(text, f'cudawhy compat --gpu "{card.name}"')]
+            return [Inspect(text, f'cudawhy compat --gpu "{card.name}"')]
     if not any(card < (7, 5) for card in setup.capabilities):
         return [
-            Step(
+            Install(
                 "No release that cudawhy knows has code for this card. "
                 "Try the newest one, or a nightly, from https://pytorch.org/get-started/locally/."
             )
         ]
     cpu_build = None if has_torch else f"{{pip}} install torch{index_option('cpu')}"
     return [
-        Step("Do not reinstall torch, CUDA or the driver: the card itself is too old."),
+        Advice("Do not reinstall torch, CUDA or the driver: the card itself is too old."),
         WITHOUT_THE_CARD[0],
-        Step("Any torch runs on the CPU, and the CPU build is the smallest.", cpu_build),
-        Step(
+        Install("Any torch runs on the CPU, and the CPU build is the smallest.", cpu_build),
+        Rerun(
             f"For a GPU, use a hosted one (Colab and Kaggle have free tiers), or another card. {_oldest_cards(setup)}"
         ),
     ]
@@ -69,15 +69,15 @@ def _one_card_at_a_time(served: Sequence[Setup], setup: Setup) -> list[Step]:
     if build := conda_build(setup, setup.driver, setup.torch[:2]) or conda_build(setup, setup.driver):
         text = f"No one build of PyTorch's own serves all these cards, but conda-forge's {build} does"
         text += f"{needs_of(build, setup)}. In a new conda environment:"
-        steps, lead = [Step(text, conda_forge_command(build)), proof_step(setup.shell)], "Or hide"
+        steps, lead = [Install(text, conda_forge_command(build)), proof_step(setup.shell)], "Or hide"
     text = f"{lead} the odd one with CUDA_VISIBLE_DEVICES, or keep an environment for each. This lists their ids:"
-    apart = Step("A machine has one driver, so use one of these cards in it, and the other elsewhere.")
-    steps.append(apart if setup.drivers.empty else Step(text, "nvidia-smi -L"))
+    apart = Advice("A machine has one driver, so use one of these cards in it, and the other elsewhere.")
+    steps.append(apart if setup.drivers.empty else Inspect(text, "nvidia-smi -L"))
     for one in served:
         if plan := plan_for(one, wish_of(one)):
             build = plan.build
             text = f"For the {one.cards[0].name} alone: torch {build}{needs_of(build, one, with_driver=True)}."
-            steps.append(Step(text, install_command(build, one)))
+            steps.append(Install(text, install_command(build, one)))
     return steps
 
 

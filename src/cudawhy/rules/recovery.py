@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from cudawhy.knowledge.causes.node import GPU_RESET
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Finding, Step
+from cudawhy.model.diagnosis import Action, Confidence, Finding
 from cudawhy.model.facts import Signal
+from cudawhy.model.steps import Inspect, OperateNode, ResetGpu
 from cudawhy.rules.case import Case, explains
 
 _ACTIONS = {"needs-reboot": Action.REBOOT, "needs-drain": Action.RETRY, "needs-imex": Action.FIX_SETUP}
@@ -29,8 +29,10 @@ def withheld(signals: list[Signal], case: Case) -> list[Finding]:
     # The reader takes only a name that Kubernetes allows, so it may go into a command.
     pods = "kubectl get pods --all-namespaces" + (f" --field-selector spec.nodeName={host}" if host else "")
     fix = [
-        Step("Find the pod of NVIDIA's device plugin on that node. Its log names the GPU and the Xid.", pods),
-        Step("Mend what that Xid calls for, and then delete the pod: the plugin never takes a GPU back by itself."),
+        Inspect("Find the pod of NVIDIA's device plugin on that node. Its log names the GPU and the Xid.", pods),
+        OperateNode(
+            "Mend what that Xid calls for, and then delete the pod: the plugin never takes a GPU back by itself."
+        ),
     ]
     next_step = "Pass that pod's log, or the node's `dmesg -T`."
     return [
@@ -52,5 +54,5 @@ def is_for_the_whole_node(finding: Finding) -> bool:
 
 
 def with_a_reboot(finding: Finding) -> Finding:
-    others = (step for step in finding.fix if step.command != GPU_RESET)
+    others = (step for step in finding.fix if not isinstance(step, ResetGpu))
     return replace(finding, action=Action.REBOOT, fix=(*MESSAGES["needs-reboot"].fix, *others))

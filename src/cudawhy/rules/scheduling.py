@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from enum import Enum
 
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.hostlist import folded
+from cudawhy.model.steps import IsolateNode, Rerun, Step
 
 
 class Scheduler(str, Enum):
@@ -37,24 +37,25 @@ def isolating_steps(
     blank = "" if len(names) == len(hosts) else f" Put the scheduler's name for {it} in place of {_UNKNOWN}."
     names += [_UNKNOWN] if blank else []
     if scheduler is Scheduler.KUBERNETES:
-        return [Step(f"Keep new pods off {node}.{blank}", f"kubectl cordon {' '.join(names)}")]
+        return [IsolateNode(f"Keep new pods off {node}.{blank}", f"kubectl cordon {' '.join(names)}", root=True)]
     listed = folded(name.partition(".")[0] for name in names)  # Slurm goes by short names
     listed = f"'{listed}'" if "[" in listed else listed
     return [
-        Step(
+        IsolateNode(
             f"Drain {node}, as an operator.{blank}",
             f"scontrol update NodeName={listed} State=DRAIN Reason='cudawhy: {reason}'",
+            root=True,
         ),
-        Step(f"Or, as a user, submit the job again without {it}.", f"sbatch --exclude={listed} YOUR_JOB.sh"),
+        Rerun(f"Or, as a user, submit the job again without {it}.", f"sbatch --exclude={listed} YOUR_JOB.sh"),
     ]
 
 
 def _on_ray(hosts: list[str], reason: str, ids: Mapping[str, str], node: str) -> list[Step]:
     known = [found for host in hosts if _RAY_ID.fullmatch(found := ids.get(host, host))]
     if len(known) < len(hosts):
-        return [Step(f"Take {node} out of the Ray cluster: run this there, unless it is the head.", "ray stop")]
+        return [IsolateNode(f"Take {node} out of the Ray cluster: run this there, unless it is the head.", "ray stop")]
     drain = "ray drain-node --node-id {} --reason DRAIN_NODE_REASON_PREEMPTION --reason-message 'cudawhy: {}'"
     command = drain.format(known[0], reason)
     if len(known) > 1:
         command = f"for id in {' '.join(known)}; do {drain.format('$id', reason)}; done"
-    return [Step(f"Drain {node}, so that Ray starts nothing more there.", command)]
+    return [IsolateNode(f"Drain {node}, so that Ray starts nothing more there.", command)]

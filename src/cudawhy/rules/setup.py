@@ -7,14 +7,11 @@ from functools import cached_property
 from cudawhy.knowledge.builds import Build, builds, conda_builds
 from cudawhy.knowledge.card_facts import arm_only
 from cudawhy.knowledge.cards import Card, card_named
-from cudawhy.knowledge.causes import CAUSES
-from cudawhy.knowledge.causes.entry import Platform
 from cudawhy.knowledge.drivers import DriverRange, drivers_for
 from cudawhy.knowledge.tables import Version, capability, dotted, sm, version
 from cudawhy.knowledge.toolkits import toolkits
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.facts import Origin, Setting, Topic, Trust
+from cudawhy.model.steps import Platform
 from cudawhy.rules.shell import Shell
 
 
@@ -202,10 +199,6 @@ class Setup:
         stated = self.version(Topic.TOOLKIT)
         return (*stated, 0)[:2] if stated else ()
 
-    def steps_for(self, cause: Cause) -> list[Step]:
-        """The cause's general advice for this platform."""
-        return [Step(one.text, one.command) for one in CAUSES[cause].fix if not one.on or self.platform in one.on]
-
     @cached_property
     def shell(self) -> Shell:
         if self.platform is Platform.COLAB or self.mentions("notebook"):
@@ -214,8 +207,6 @@ class Setup:
             windows = self.system == "windows" and not self.mentions("bash")
             kind = "powershell" if windows or self.mentions("powershell") else "bash"
         conda = self.mentions("conda") or self.mentions("conda torch")
-        return Shell(kind, "uv" if self.mentions("uv") else "conda" if conda else "pip", self.system)
-
-    @property
-    def pip(self) -> str:
-        return self.shell.pip
+        installer = "uv" if self.mentions("uv") else "conda" if conda else "pip"
+        # A notebook's own commands already reach its kernel.
+        return Shell(kind, installer, self.system, "" if kind == "notebook" else self.value(Topic.INTERPRETER))

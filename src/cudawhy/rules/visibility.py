@@ -2,13 +2,15 @@
 
 import re
 
-from cudawhy.knowledge.causes.entry import Platform
+from cudawhy.knowledge.causes import CAUSES
+from cudawhy.knowledge.causes.install import OLDER_BUILD
 from cudawhy.knowledge.compatibility import card_has_driver_for, driver_serves
 from cudawhy.knowledge.tables import dotted
 from cudawhy.knowledge.toolkits import oldest_driver
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
+from cudawhy.model.steps import ChangeCode, Inspect, Platform, UpdateDriver
 from cudawhy.rules.architecture import card_beyond_help, card_outside_build
 from cudawhy.rules.case import Case, explains
 from cudawhy.rules.frames import innermost
@@ -19,7 +21,7 @@ _NAME_THE_CARD = (
     "Add --gpu with your card's name (nvidia-smi -L shows it) to get the exact command, and to learn whether any "
     "build runs on it."
 )
-_FIND_OUT_WHY = Step(
+_FIND_OUT_WHY = Inspect(
     "Run this there. It looks at the build, the driver and the GPU, and gives the fix.", "cudawhy check"
 )
 
@@ -43,7 +45,7 @@ def without_cuda(signals: list[Signal], case: Case) -> Finding:
     if setup.mentions("macOS") and not setup.cards:
         fix, next_step = (
             [
-                Step("torch has no CUDA build for macOS. Use the device 'mps' on Apple silicon, or else 'cpu'."),
+                ChangeCode("torch has no CUDA build for macOS. Use the device 'mps' on Apple silicon, or else 'cpu'."),
                 WITHOUT_THE_CARD[1],
             ],
             None,
@@ -81,8 +83,8 @@ def _old_driver(signals: list[Signal], case: Case, confidence: Confidence) -> Fi
                 Cause.GPU_TOO_OLD, Confidence.LIKELY, summary, signals, [*facts, *setup.card_origins], fix
             )
     steps = install_steps(setup, intact=True) if setup.driver else None
-    updates_driver = any("NVIDIA driver" in step.text for step in steps or ())
-    update = [] if updates_driver else case.steps_for(Cause.DRIVER_TOO_OLD)[1:]
+    updates_driver = any(isinstance(step, UpdateDriver) for step in steps or ())
+    update = [] if updates_driver else [one for one in CAUSES[Cause.DRIVER_TOO_OLD].fix if one is not OLDER_BUILD]
     return case.finding(Cause.DRIVER_TOO_OLD, confidence, summary, signals, facts, steps + update if steps else None)
 
 

@@ -6,8 +6,9 @@ from cudawhy.knowledge.codes import XidCode, xid_codes, xid_name
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.nvml import recovery_message
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Action, Confidence, Evidence, Finding
 from cudawhy.model.facts import Signal, Xid
+from cudawhy.model.steps import OperateNode, Rerun
 from cudawhy.rules.case import Case, as_evidence, distinct, explains
 from cudawhy.rules.recovery import state_finding
 from cudawhy.rules.timeline import rebooted_since
@@ -116,7 +117,7 @@ def _fault(case: Case, serious: list[tuple[Xid, XidCode]], xids: list[Xid]) -> F
     finding = _finding(case, first, code, xids, Confidence.CERTAIN if sure else Confidence.LIKELY)
     if code.action is None:
         return finding
-    fix = MESSAGES["needs-reboot"].fix if code.action is Action.REBOOT else [Step(code.next)]
+    fix = MESSAGES["needs-reboot"].fix if code.action is Action.REBOOT else [OperateNode(code.next)]
     return replace(finding, fix=tuple(fix), action=code.action)
 
 
@@ -135,7 +136,7 @@ def _last_request(case: Case, xids: list[Xid], report: XidReport) -> list[Findin
 
 def _bystander(case: Case, ended: Xid, xids: list[Xid]) -> Finding:
     meaning = "an NVLink error that is not fatal to this GPU ended the program, as a fault on another node does"
-    fix = (Step("Restart the job, once the broken link is found. This GPU needs no reset."),)
+    fix = (Rerun("Restart the job, once the broken link is found. This GPU needs no reset."),)
     code = XidCode("harmless", Cause.NVLINK_FAILURE, Action.RETRY, meaning, LOOK_ELSEWHERE)
     first = next(xid for xid in xids if xid.code == ended.caused_by)
     return replace(_finding(case, first, code, xids, Confidence.LIKELY), fix=fix, action=code.action)

@@ -1,11 +1,28 @@
 """Faults of the machine."""
 
-from cudawhy.knowledge.causes.entry import COLAB, CONTAINER, LINUX, POSIX, WINDOWS, WSL, Advice, CauseInfo
+from cudawhy.knowledge.causes.entry import CauseInfo
 from cudawhy.model.cause import Cause
+from cudawhy.model.steps import (
+    COLAB,
+    CONTAINER,
+    LINUX,
+    POSIX,
+    WINDOWS,
+    WSL,
+    ChangeCode,
+    Inspect,
+    Install,
+    IsolateNode,
+    KernelLogAdvice,
+    OperateNode,
+    Rerun,
+    ResetGpu,
+    UpdateDriver,
+)
 
 ON_HOST = POSIX + WINDOWS
-NEW_RUNTIME = Advice("Choose Runtime > Disconnect and delete runtime, to get another machine.", on=COLAB)
-KERNEL_LOG = "Run `sudo dmesg -T | cudawhy` on that machine before it reboots."
+NEW_RUNTIME = Rerun("Choose Runtime > Disconnect and delete runtime, to get another machine.", on=COLAB)
+KERNEL_LOG = KernelLogAdvice("Run `sudo dmesg -T | cudawhy` on that machine before it reboots.")
 GPU_RESET = "sudo nvidia-smi --gpu-reset"
 
 CAUSES = (
@@ -13,11 +30,13 @@ CAUSES = (
         Cause.GPU_FELL_OFF_BUS,
         "The GPU stopped answering on PCIe. Power, heat, a riser or the card itself is at fault, not the program.",
         [
-            Advice("Save the evidence first.", "sudo nvidia-bug-report.sh", LINUX),
-            Advice(
-                "Take the node out of service and power-cycle it. Retrying the job there does not help.", on=ON_HOST
+            Inspect("Save the evidence first.", "sudo nvidia-bug-report.sh", on=LINUX),
+            OperateNode(
+                "Take the node out of service and power-cycle it. Retrying the job there does not help.",
+                on=ON_HOST,
+                root=True,
             ),
-            Advice(
+            OperateNode(
                 "If it comes back, reseat the card and its power cables, check cooling and the power supply, "
                 "then have it replaced.",
                 on=ON_HOST,
@@ -31,14 +50,14 @@ CAUSES = (
         Cause.GPU_FIRMWARE_FAILURE,
         "A processor inside the GPU (the GSP or a micro-controller) hung. The node is at fault, not the program.",
         [
-            Advice("Take the node out of service, and rerun the job on another.", on=ON_HOST),
-            Advice(
+            IsolateNode("Take the node out of service, and rerun the job on another.", on=ON_HOST),
+            ResetGpu(
                 "Reset the GPU. If that fails, power-cycle the node; in a cloud, stop and start the instance.",
                 GPU_RESET,
-                LINUX + CONTAINER,
+                on=LINUX + CONTAINER,
             ),
-            Advice("Restart Windows.", on=WINDOWS + WSL),
-            Advice("If it comes back, update the driver, then have the GPU replaced.", on=ON_HOST),
+            OperateNode("Restart Windows.", on=WINDOWS + WSL),
+            UpdateDriver("If it comes back, update the driver, then have the GPU replaced.", on=ON_HOST, root=True),
             NEW_RUNTIME,
         ],
         KERNEL_LOG,
@@ -48,17 +67,17 @@ CAUSES = (
         Cause.GPU_MEMORY_FAILURE,
         "The GPU's memory returned data that error correction could not repair.",
         [
-            Advice(
+            ResetGpu(
                 "Stop the jobs on it and reset it, or reboot, so that the bad rows are retired. "
                 "Resume from a checkpoint made before the error.",
                 GPU_RESET,
-                LINUX + CONTAINER,
+                on=LINUX + CONTAINER,
             ),
-            Advice("Restart Windows, so that the bad rows are retired.", on=WINDOWS + WSL),
-            Advice(
+            OperateNode("Restart Windows, so that the bad rows are retired.", on=WINDOWS + WSL),
+            Inspect(
                 "If remapping has failed or errors return, have the GPU replaced.",
                 "nvidia-smi -q -d ECC,ROW_REMAPPER",
-                ON_HOST,
+                on=ON_HOST,
             ),
             NEW_RUNTIME,
         ],
@@ -69,8 +88,8 @@ CAUSES = (
         Cause.NVLINK_FAILURE,
         "A link between GPUs, or the switch that joins them, reported a fault.",
         [
-            Advice("Take the node out of service, and reset all its GPUs together or reboot it."),
-            Advice(
+            OperateNode("Take the node out of service, and reset all its GPUs together or reboot it.", root=True),
+            Inspect(
                 "See whether every link came back. One that stays down or fails again needs the vendor.",
                 "nvidia-smi nvlink --status",
             ),
@@ -82,13 +101,13 @@ CAUSES = (
         Cause.GPU_NEEDS_RESET,
         "The driver asks for a reset or a reboot, for a fault that no other cause names.",
         [
-            Advice(
+            ResetGpu(
                 "Stop everything that uses the GPU, and reset it. Reboot if that is refused.",
                 GPU_RESET,
-                LINUX + CONTAINER,
+                on=LINUX + CONTAINER,
             ),
-            Advice("Restart Windows.", on=WINDOWS + WSL),
-            Advice("If it comes back, send this report to the vendor.", "sudo nvidia-bug-report.sh", LINUX),
+            OperateNode("Restart Windows.", on=WINDOWS + WSL),
+            Inspect("If it comes back, send this report to the vendor.", "sudo nvidia-bug-report.sh", on=LINUX),
             NEW_RUNTIME,
         ],
         KERNEL_LOG,
@@ -98,20 +117,21 @@ CAUSES = (
         Cause.GPU_NOT_DETECTED,
         "The driver lists fewer GPUs than the machine has.",
         [
-            Advice(
+            Inspect(
                 "Compare the cards on the bus with those in the driver.",
                 "lspci -d 10de: ; nvidia-smi -L",
-                LINUX + CONTAINER,
+                on=LINUX + CONTAINER,
             ),
-            Advice("Look for the card, and an error code, in Device Manager.", on=WINDOWS + WSL),
-            Advice(
+            Inspect("Look for the card, and an error code, in Device Manager.", on=WINDOWS + WSL),
+            OperateNode(
                 "If one is missing, take the node out of service and power-cycle it. "
                 "If it stays missing, reseat or replace it.",
                 on=ON_HOST,
+                root=True,
             ),
             NEW_RUNTIME,
         ],
-        "Run `nvidia-smi -L` and `sudo dmesg -T` on that node, and pass their output with this log.",
+        KernelLogAdvice("Run `nvidia-smi -L` and `sudo dmesg -T` on that node, and pass their output with this log."),
         "the node may have lost a GPU",
     ),
     CauseInfo(
@@ -119,12 +139,13 @@ CAUSES = (
         "On NVSwitch machines (HGX, DGX), CUDA starts only when the fabric manager service runs, at the "
         "driver's exact version.",
         [
-            Advice(
+            Install(
                 "On the host, compare the two versions, and install the fabric manager package that matches "
                 "the driver.",
                 "nv-fabricmanager --version; cat /proc/driver/nvidia/version",
+                root=True,
             ),
-            Advice("Start the service.", "sudo systemctl enable --now nvidia-fabricmanager"),
+            OperateNode("Start the service.", "sudo systemctl enable --now nvidia-fabricmanager"),
         ],
         "Run `systemctl status nvidia-fabricmanager` on the host.",
         "on an NVSwitch machine, the fabric manager may be down",
@@ -133,14 +154,14 @@ CAUSES = (
         Cause.DRIVER_STATE_BROKEN,
         "The driver is loaded but stuck, as after a suspend or an earlier fault.",
         [
-            Advice(
+            OperateNode(
                 "Stop everything that uses the GPU, and reload CUDA's kernel module. Reboot if that fails.",
                 "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm",
-                LINUX,
+                on=LINUX,
             ),
-            Advice("Restart Windows.", on=WINDOWS),
-            Advice("Restart WSL, from PowerShell.", "wsl --shutdown", WSL),
-            Advice("Restart the container. If nvidia-smi fails on the host too, reboot the host.", on=CONTAINER),
+            OperateNode("Restart Windows.", on=WINDOWS),
+            OperateNode("Restart WSL, from PowerShell.", "wsl --shutdown", on=WSL),
+            Rerun("Restart the container. If nvidia-smi fails on the host too, reboot the host.", on=CONTAINER),
             NEW_RUNTIME,
         ],
         KERNEL_LOG,
@@ -150,12 +171,14 @@ CAUSES = (
         Cause.GPU_BUSY,
         "In exclusive mode a GPU takes one process at a time, and another has it.",
         [
-            Advice(
+            Inspect(
                 "Find the process. Wait for it, stop it, or choose a free GPU with CUDA_VISIBLE_DEVICES.",
                 "nvidia-smi --query-compute-apps=pid,name --format=csv",
             ),
-            Advice("In a job of several ranks, call torch.cuda.set_device(local_rank) before anything touches GPU 0."),
-            Advice("An administrator can allow sharing.", "sudo nvidia-smi -c DEFAULT", LINUX),
+            ChangeCode(
+                "In a job of several ranks, call torch.cuda.set_device(local_rank) before anything touches GPU 0."
+            ),
+            OperateNode("An administrator can allow sharing.", "sudo nvidia-smi -c DEFAULT", on=LINUX),
         ],
         "Run `nvidia-smi -q -d COMPUTE,PIDS`.",
         "another process may hold the GPU in exclusive mode",
@@ -164,12 +187,16 @@ CAUSES = (
         Cause.GPU_OVERHEATED,
         "The GPU is too hot or short of power, so it slows down or shuts off.",
         [
-            Advice(
+            Inspect(
                 "Check fans, dust and airflow, and for a power brake the cables and the supply.",
                 "nvidia-smi -q -d TEMPERATURE,POWER,PERFORMANCE",
-                ON_HOST,
+                on=ON_HOST,
             ),
-            Advice("Until then, an administrator can lower the power limit with `nvidia-smi -pl WATTS`.", on=ON_HOST),
+            OperateNode(
+                "Until then, an administrator can lower the power limit with `nvidia-smi -pl WATTS`.",
+                on=ON_HOST,
+                root=True,
+            ),
             NEW_RUNTIME,
         ],
         "Watch `nvidia-smi dmon` under load.",
@@ -179,16 +206,17 @@ CAUSES = (
         Cause.WATCHDOG_TIMEOUT,
         "A GPU that drives a display ends any kernel that runs for more than a few seconds.",
         [
-            Advice("Make each kernel shorter with a smaller batch, or compute on a GPU with no display attached."),
-            Advice(
+            ChangeCode("Make each kernel shorter with a smaller batch, or compute on a GPU with no display attached."),
+            OperateNode(
                 "Or stop the desktop while you train. This closes your session.",
                 "sudo systemctl isolate multi-user.target",
-                LINUX,
+                on=LINUX,
             ),
-            Advice(
+            OperateNode(
                 "Or raise the limit to 60 seconds as administrator, and restart Windows.",
                 r"reg add HKLM\SYSTEM\CurrentControlSet\Control\GraphicsDrivers /v TdrDelay /t REG_DWORD /d 60",
-                WINDOWS + WSL,
+                on=WINDOWS + WSL,
+                root=True,
             ),
         ],
         "See whether nvidia-smi shows 'On' under Disp.A for this GPU.",

@@ -2,7 +2,8 @@
 
 from cudawhy.knowledge.messages.entry import Message, Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import EditFile, Install, SetVariable
 
 _REQUIREMENT = r"(?P<requirement>[\w.+=<>~!,*-]{1,100}?)"
 
@@ -86,8 +87,11 @@ MESSAGES = (
         "torch-source gcc nvcc-strings",
         confidence=Confidence.LIKELY,
         fix=[
-            Step("Remove any old -std=c++11 or -std=c++14 from the extension's setup.py."),
-            Step("Point the build at a newer compiler that the toolkit still supports.", "export CC=gcc-11 CXX=g++-11"),
+            EditFile("Remove any old -std=c++11 or -std=c++14 from the extension's setup.py."),
+            SetVariable(
+                "Point the build at a newer compiler that the toolkit still supports.",
+                variables={"CC": "gcc-11", "CXX": "g++-11"},
+            ),
         ],
     ),
     Message(
@@ -120,9 +124,10 @@ MESSAGES = (
         "nvcc-strings triton setuptools gcc torch-source",
         confidence=Confidence.LIKELY,
         fix=[
-            Step(
+            Install(
                 "Install one: g++ on Linux, or Visual Studio Build Tools with 'Desktop development with C++' on "
-                "Windows, where you then build from the x64 Native Tools prompt."
+                "Windows, where you then build from the x64 Native Tools prompt.",
+                root=True,
             )
         ],
     ),
@@ -152,7 +157,7 @@ MESSAGES = (
         "torchvision torchaudio",
         detail="torch and {package} were built with different CUDA versions",
         fix=[
-            Step(
+            Install(
                 "Reinstall torch and its companions in one command, from one index, so that all carry the same +cu tag."
             )
         ],

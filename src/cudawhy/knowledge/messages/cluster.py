@@ -2,7 +2,8 @@
 
 from cudawhy.knowledge.messages.entry import Message, Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import Inspect, Rerun, SetVariable
 
 MESSAGES = (
     Message(
@@ -114,12 +115,12 @@ MESSAGES = (
         "nccl aws-ofi-nccl",
         confidence=Confidence.LIKELY,
         fix=[
-            Step("Check that every port is Active on every node.", "ibstat"),
-            Step(
+            Inspect("Check that every port is Active on every node.", "ibstat"),
+            Rerun(
                 "If ibv_reg_mr or ibv_create failed, lift the locked-memory limit (in Docker: --ulimit memlock=-1).",
                 "ulimit -l unlimited",
             ),
-            Step("To run now, more slowly, over TCP:", "export NCCL_IB_DISABLE=1"),
+            SetVariable("To run now, more slowly, over TCP:", variables={"NCCL_IB_DISABLE": "1"}),
         ],
     ),
     Message(
@@ -134,8 +135,9 @@ MESSAGES = (
         "torch-source",
         confidence=Confidence.LIKELY,
         fix=[
-            Step(
-                "Stop what is left of the earlier job, or choose another port.", "torchrun --master-port 29501 {script}"
+            Rerun(
+                "Stop what is left of the earlier job, or choose another port.",
+                "torchrun --master-port 29501 YOUR_SCRIPT.py",
             )
         ],
     ),

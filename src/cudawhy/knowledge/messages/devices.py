@@ -3,7 +3,8 @@
 from cudawhy.knowledge.causes.entry import LOOK_AT_THE_MACHINE
 from cudawhy.knowledge.messages.entry import Message, Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import ChangeCode, Inspect, Install, OperateNode, Rerun, SetVariable
 
 MESSAGES = (
     Message(
@@ -51,9 +52,9 @@ MESSAGES = (
         "torch-source",
         confidence=Confidence.LIKELY,
         fix=[
-            Step(
+            SetVariable(
                 "Name the target card's compute capability (8.6 here) before you build.",
-                'export TORCH_CUDA_ARCH_LIST="8.6"',
+                variables={"TORCH_CUDA_ARCH_LIST": "8.6"},
             )
         ],
     ),
@@ -68,7 +69,9 @@ MESSAGES = (
         ],
         "torch-source",
         detail="the checkpoint was saved from cuda:{index}, and this process sees {count} GPU(s)",
-        fix=[Step("Load it onto the CPU, and move the model afterwards.", 'torch.load(path, map_location="cpu")')],
+        fix=[
+            ChangeCode("Load it onto the CPU, and move the model afterwards.", 'torch.load(path, map_location="cpu")')
+        ],
     ),
     Message(
         "too-many-devices",
@@ -126,11 +129,11 @@ MESSAGES = (
         [r"nvidia\w*': (key was rejected by service|required key not available)"],
         "kmod report-secure-boot",
         fix=[
-            Step(
+            OperateNode(
                 "Enrol the key that signed the module (this is Ubuntu's), reboot, and confirm at the blue screen.",
                 "sudo mokutil --import /var/lib/shim-signed/mok/MOK.der",
             ),
-            Step("Or turn Secure Boot off in the firmware settings."),
+            OperateNode("Or turn Secure Boot off in the firmware settings."),
         ],
     ),
     Message(
@@ -206,11 +209,11 @@ MESSAGES = (
         confidence=Confidence.LIKELY,
         disabling=True,
         fix=[
-            Step(
+            Install(
                 "Install the NVIDIA Container Toolkit on the host, and register it.",
                 "sudo nvidia-ctk runtime configure --runtime=docker && sudo systemctl restart docker",
             ),
-            Step("Start the container with the GPUs.", "docker run --gpus all IMAGE"),
+            Rerun("Start the container with the GPUs.", "docker run --gpus all IMAGE"),
         ],
         next="Run nvidia-smi on the host. If it fails there too, the driver is what is missing.",
     ),
@@ -227,7 +230,7 @@ MESSAGES = (
         "nvidia-smi nvml-strings report-cli-permissions report-jetson-permission",
         confidence=Confidence.LIKELY,
         fix=[
-            Step(
+            Inspect(
                 "See which group owns the device files, and have your user added to it. "
                 "In a container or under WSL, update the GPU runtime.",
                 "ls -l /dev/nvidia*",
@@ -243,8 +246,8 @@ MESSAGES = (
         "nvidia-smi nvml-strings",
         confidence=Confidence.LIKELY,
         fix=[
-            Step("Restart the container: a `systemctl daemon-reload` on the host can take its GPUs away."),
-            Step("To prevent it, pass the /dev/nvidia* files with --device, or use CDI. Outside a container, reboot."),
+            Rerun("Restart the container: a `systemctl daemon-reload` on the host can take its GPUs away."),
+            Rerun("To prevent it, pass the /dev/nvidia* files with --device, or use CDI. Outside a container, reboot."),
         ],
     ),
     Message(
@@ -347,7 +350,7 @@ MESSAGES = (
         "onnxruntime report-onnxruntime",
         disabling=True,
         fix=[
-            Step(
+            Inspect(
                 "Only onnxruntime-gpu has CUDA, and plain onnxruntime beside it hides that. See which you have:",
                 "{pip} list",
             )

@@ -11,7 +11,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import Step
 
 
 class Role(Enum):

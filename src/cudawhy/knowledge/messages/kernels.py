@@ -2,7 +2,8 @@
 
 from cudawhy.knowledge.messages.entry import Message, Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import ChangeCode, KernelLogAdvice, PrintValue
 
 MESSAGES = (
     Message(
@@ -50,9 +51,9 @@ MESSAGES = (
         "torch-source torch-old",
         sticky=True,
         fix=[
-            Step("BCELoss takes probabilities. If the model gives raw scores, use nn.BCEWithLogitsLoss instead."),
-            Step("Targets must lie in 0..1 too: divide masks stored as 0 and 255 by 255."),
-            Step(
+            ChangeCode("BCELoss takes probabilities. If the model gives raw scores, use nn.BCEWithLogitsLoss instead."),
+            ChangeCode("Targets must lie in 0..1 too: divide masks stored as 0 and 255 by 255."),
+            PrintValue(
                 "If the model already ends in a sigmoid, its output has become NaN. Check just before the loss:",
                 "assert torch.isfinite(output).all()",
             ),
@@ -257,8 +258,10 @@ MESSAGES = (
         source="cudart-13.5",
         codes=["cudaErrorLaunchFailure", "cudaErrorIllegalInstruction"],
         sticky=True,
-        next="Run `sudo dmesg -T | cudawhy` on that machine: "
-        "the Xid there tells a bad kernel (13, 31, 43) from a bad GPU.",
+        next=KernelLogAdvice(
+            "Run `sudo dmesg -T | cudawhy` on that machine: "
+            "the Xid there tells a bad kernel (13, 31, 43) from a bad GPU."
+        ),
     ),
     Message(
         "empty-shape", Role.CLUE, [], "", [r"torch\.size\(\[0[,\]]", r"tensor\(\[\], device='cuda"], "torch-source"

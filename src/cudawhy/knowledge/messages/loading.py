@@ -2,7 +2,8 @@
 
 from cudawhy.knowledge.messages.entry import Message, Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import ChangeCode, Install, OperateNode, Rerun, SetVariable
 
 MESSAGES = (
     Message(
@@ -31,7 +32,7 @@ MESSAGES = (
         "torch-source",
         confidence=Confidence.LIKELY,
         fix=[
-            Step(
+            ChangeCode(
                 "On Windows or macOS use the gloo backend. On Linux install a CUDA build of torch.",
                 'torch.distributed.init_process_group("gloo")',
             )
@@ -51,8 +52,8 @@ MESSAGES = (
         confidence=Confidence.LIKELY,
         detail="torch has CUDA, but {package} was built without it",
         fix=[
-            Step("Reinstall that package from the same index as torch, so that both carry the same +cu tag."),
-            Step(
+            Install("Reinstall that package from the same index as torch, so that both carry the same +cu tag."),
+            Install(
                 "If you compiled it, compile again where nvcc is found. "
                 "In a Docker build or on a login node, set FORCE_CUDA=1 and TORCH_CUDA_ARCH_LIST."
             ),
@@ -124,7 +125,7 @@ MESSAGES = (
         "the ranks load different versions of NCCL",
         [r"mismatched nccl version detected", r"nccl version mismatch with remote peer"],
         "nccl",
-        fix=[Step("Run every node from the same image or environment.")],
+        fix=[Rerun("Run every node from the same image or environment.")],
     ),
     Message(
         "stub-driver",
@@ -135,9 +136,10 @@ MESSAGES = (
         codes=["cudaErrorStubLibrary"],
         disabling=True,
         fix=[
-            Step(
+            SetVariable(
                 "Take every folder that ends in /stubs out of LD_LIBRARY_PATH. Stubs are for linking only.",
                 "export LD_LIBRARY_PATH=$(echo \"$LD_LIBRARY_PATH\" | tr : '\\n' | grep -v /stubs | paste -sd:)",
+                terminal=True,
             )
         ],
     ),
@@ -156,7 +158,7 @@ MESSAGES = (
         "bitsandbytes",
         confidence=Confidence.LIKELY,
         fix=[
-            Step(
+            Install(
                 "Update it: recent releases carry a library for each CUDA version, and for Windows.",
                 "{pip} install --upgrade bitsandbytes",
             )
@@ -207,10 +209,13 @@ MESSAGES = (
         ],
         "torch-source report-paging-file",
         fix=[
-            Step("Lower the DataLoader's num_workers, to 0 at first: every worker loads the CUDA libraries again."),
-            Step(
+            ChangeCode(
+                "Lower the DataLoader's num_workers, to 0 at first: every worker loads the CUDA libraries again."
+            ),
+            OperateNode(
                 "Enlarge the paging file under System > Advanced system settings > Performance > Virtual memory, on a "
-                "disk with room."
+                "disk with room.",
+                root=True,
             ),
         ],
     ),

@@ -2,7 +2,8 @@
 
 from cudawhy.knowledge.messages.entry import Message, Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import Inspect, KernelLogAdvice, OperateNode, SetVariable
 
 MESSAGES = (
     Message(
@@ -27,7 +28,7 @@ MESSAGES = (
         [r"detection error: nvml error: unknown error", r"unable to determine the device handle for gpu"],
         "nvidia-smi gpud",
         confidence=Confidence.LIKELY,
-        next="Run `sudo dmesg -T | cudawhy` before you reboot: the first Xid says why.",
+        next=KernelLogAdvice("Run `sudo dmesg -T | cudawhy` before you reboot: the first Xid says why."),
     ),
     Message(
         "pcie-errors",
@@ -67,7 +68,9 @@ MESSAGES = (
         ],
         "open-modules",
         confidence=Confidence.LIKELY,
-        next="Power-cycle the node, then run `sudo dmesg -T | cudawhy`: the first NVRM lines after boot say why.",
+        next=KernelLogAdvice(
+            "Power-cycle the node, then run `sudo dmesg -T | cudawhy`: the first NVRM lines after boot say why."
+        ),
     ),
     Message(
         "no-devices-found",
@@ -106,8 +109,10 @@ MESSAGES = (
         ],
         "nvidia-smi smi-captures smi-xml dcgm",
         fix=[
-            Step("Take the node out of service and have the GPU replaced. A reset does not cure this."),
-            Step("Collect the report that the vendor will ask for.", "sudo nvidia-bug-report.sh"),
+            OperateNode(
+                "Take the node out of service and have the GPU replaced. A reset does not cure this.", root=True
+            ),
+            Inspect("Collect the report that the vendor will ask for.", "sudo nvidia-bug-report.sh"),
         ],
     ),
     Message(
@@ -245,8 +250,8 @@ MESSAGES = (
         "nccl",
         confidence=Confidence.LIKELY,
         fix=[
-            Step("To run now, without switch multicast:", "export NCCL_NVLS_ENABLE=0"),
-            Step(
+            SetVariable("To run now, without switch multicast:", variables={"NCCL_NVLS_ENABLE": "0"}),
+            OperateNode(
                 "To repair it, stop the fabric manager, reset the GPUs and start it again, or reboot.",
                 "sudo systemctl stop nvidia-fabricmanager && sudo nvidia-smi -r && sudo systemctl start "
                 "nvidia-fabricmanager",
@@ -278,7 +283,7 @@ MESSAGES = (
         [r"nv_err_reset_required"],
         "open-modules",
         confidence=Confidence.LIKELY,
-        next="Run `sudo dmesg -T | cudawhy`: an earlier Xid says what went wrong.",
+        next=KernelLogAdvice("Run `sudo dmesg -T | cudawhy`: an earlier Xid says what went wrong."),
     ),
     Message(
         "needs-reboot",
@@ -292,7 +297,7 @@ MESSAGES = (
             r"uvm encountered global fatal error",
         ],
         "open-modules smi-captures smi-xml dcgm recovery-actions",
-        fix=[Step("Reboot the node. A reset of the GPU does not cure this.", "sudo reboot")],
+        fix=[OperateNode("Reboot the node. A reset of the GPU does not cure this.", "sudo reboot")],
     ),
     Message(
         "needs-drain",
@@ -306,7 +311,7 @@ MESSAGES = (
         ],
         "open-modules smi-captures smi-xml dcgm",
         fix=[
-            Step(
+            Inspect(
                 "End every job on this node's GPUs, and ask again. On None, restart the job; else do as it says.",
                 "nvidia-smi --query-gpu=pci.bus_id,gpu_recovery_action --format=csv",
             )
@@ -323,7 +328,7 @@ MESSAGES = (
         ],
         "open-modules nvml-h",
         fix=[
-            Step(
+            OperateNode(
                 "End the jobs on every node of this NVLink domain, and then restart the service on each.",
                 "sudo systemctl restart nvidia-imex",
             )
@@ -345,7 +350,7 @@ MESSAGES = (
         "nvidia-smi cannot read a GPU's state",
         source="nvidia-smi",
         confidence=Confidence.POSSIBLE,
-        next="Run `sudo dmesg -T | cudawhy` before you reboot: the first Xid says why.",
+        next=KernelLogAdvice("Run `sudo dmesg -T | cudawhy` before you reboot: the first Xid says why."),
     ),
     Message(
         "smi-sensor",

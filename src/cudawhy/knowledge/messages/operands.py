@@ -2,7 +2,8 @@
 
 from cudawhy.knowledge.messages.entry import Message, Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import ChangeCode, Inspect, Rerun
 
 MESSAGES = (
     Message(
@@ -71,8 +72,8 @@ MESSAGES = (
         ],
         "vllm sglang",
         fix=[
-            Step("See what else holds memory on the GPU, and stop it.", "nvidia-smi"),
-            Step(
+            Inspect("See what else holds memory on the GPU, and stop it.", "nvidia-smi"),
+            Rerun(
                 "Lower --max-model-len, fit --gpu-memory-utilization to what is free, or spread the model with "
                 "--tensor-parallel-size."
             ),
@@ -88,7 +89,7 @@ MESSAGES = (
             r"less than desired gpu memory utilization",
         ],
         "vllm",
-        fix=[Step("Find them, and stop them. Or lower --gpu-memory-utilization to what is free.", "nvidia-smi")],
+        fix=[Inspect("Find them, and stop them. Or lower --gpu-memory-utilization to what is free.", "nvidia-smi")],
     ),
     Message(
         "too-large",
@@ -207,7 +208,7 @@ MESSAGES = (
         "NumPy was given a tensor that is on the GPU",
         [r"can't convert cuda(:\d+ device type)? tensor to numpy"],
         "torch-source torch-old",
-        fix=[Step("Copy it to the CPU first.", "array = tensor.detach().cpu().numpy()")],
+        fix=[ChangeCode("Copy it to the CPU first.", "array = tensor.detach().cpu().numpy()")],
     ),
     Message(
         "lengths-on-gpu",
@@ -216,7 +217,7 @@ MESSAGES = (
         "lengths or split points must stay on the CPU, even when the data is on the GPU",
         [r"argument should be a 1d cpu int64 tensor", r"tensor_indices_or_sections to be on cpu"],
         "torch-source",
-        fix=[Step("Pass them from the CPU.", "lengths = lengths.cpu()")],
+        fix=[ChangeCode("Pass them from the CPU.", "lengths = lengths.cpu()")],
     ),
     Message(
         "pinning-gpu-tensor",
@@ -225,7 +226,7 @@ MESSAGES = (
         "pin_memory was given a tensor that is already on the GPU",
         [r"cannot pin 'torch\.cuda\.\w+' only dense cpu"],
         "torch-source",
-        fix=[Step("Keep the data set on the CPU and move each batch in the loop, or set pin_memory=False.")],
+        fix=[ChangeCode("Keep the data set on the CPU and move each batch in the loop, or set pin_memory=False.")],
     ),
     Message(
         "generator-elsewhere",
@@ -236,8 +237,8 @@ MESSAGES = (
         "torch-source",
         detail="the call needs a random number generator for {device}, and got another",
         fix=[
-            Step("Make the generator for the tensor's device.", "generator = torch.Generator(device=device)"),
-            Step("If it is a DataLoader's, stop making cuda the default device, or pass it such a generator."),
+            ChangeCode("Make the generator for the tensor's device.", "generator = torch.Generator(device=device)"),
+            ChangeCode("If it is a DataLoader's, stop making cuda the default device, or pass it such a generator."),
         ],
     ),
     Message(
@@ -247,7 +248,7 @@ MESSAGES = (
         "a saved random state is no longer a CPU byte tensor, as after torch.load(map_location='cuda')",
         [r"rng state must be a torch\.bytetensor"],
         "torch-source",
-        fix=[Step("Bring it back before you restore it.", "torch.set_rng_state(state.cpu())")],
+        fix=[ChangeCode("Bring it back before you restore it.", "torch.set_rng_state(state.cpu())")],
         next="Print the state's device and dtype.",
     ),
     Message(
@@ -257,7 +258,7 @@ MESSAGES = (
         "BCELoss cannot run under autocast",
         [r"are unsafe to autocast"],
         "torch-source",
-        fix=[Step("Take the sigmoid out of the model, and use the loss that has it.", "nn.BCEWithLogitsLoss()")],
+        fix=[ChangeCode("Take the sigmoid out of the model, and use the loss that has it.", "nn.BCEWithLogitsLoss()")],
     ),
     Message(
         "half-on-cpu",
@@ -267,7 +268,7 @@ MESSAGES = (
         [r"(cpu_?|layernormkernelimpl)\" not implemented for 'half'"],
         "torch-source",
         confidence=Confidence.LIKELY,
-        fix=[Step("Move the model to the GPU, or load it in float32.", "model = model.float()")],
+        fix=[ChangeCode("Move the model to the GPU, or load it in float32.", "model = model.float()")],
         next="If the job was meant for the GPU, see whether torch.cuda.is_available() is True.",
     ),
     Message(
@@ -277,7 +278,9 @@ MESSAGES = (
         "CUDA has no matrix product for integers",
         [r"addmm_cuda\" not implemented for '(long|int|short|byte|char)"],
         "torch-source",
-        fix=[Step("Multiply in floating point. float64 is exact up to 2**53.", "result = a.double() @ b.double()")],
+        fix=[
+            ChangeCode("Multiply in floating point. float64 is exact up to 2**53.", "result = a.double() @ b.double()")
+        ],
     ),
     Message(
         "no-kernel-for-dtype",
@@ -344,11 +347,11 @@ MESSAGES = (
         "torch-source torch-old",
         detail="rows of {width} values reach a layer or matrix that takes {wanted}",
         fix=[
-            Step(
+            ChangeCode(
                 "Make the Linear layer's in_features equal to the last dimension of its input. "
                 "After a convolution, that number changes with the image size."
             ),
-            Step("If the input still has spatial dimensions, flatten it first.", "x = torch.flatten(x, 1)"),
+            ChangeCode("If the input still has spatial dimensions, flatten it first.", "x = torch.flatten(x, 1)"),
         ],
     ),
     Message(
@@ -360,11 +363,11 @@ MESSAGES = (
         "torch-source",
         detail="a convolution takes {wanted} channels and got {got}",
         fix=[
-            Step(
+            ChangeCode(
                 "Convolutions take [batch, channels, height, width]. If the channels come last, move them.",
                 "x = x.permute(0, 3, 1, 2)",
             ),
-            Step("Otherwise set the layer's in_channels to match, or convert grey and RGBA images to RGB."),
+            ChangeCode("Otherwise set the layer's in_channels to match, or convert grey and RGBA images to RGB."),
         ],
     ),
     Message(
@@ -376,7 +379,7 @@ MESSAGES = (
         "torch-source accelerate",
         confidence=Confidence.LIKELY,
         fix=[
-            Step(
+            ChangeCode(
                 "Build the model with the configuration that the checkpoint was trained with, or drop those keys and "
                 "load with strict=False."
             )

@@ -2,7 +2,8 @@
 
 from cudawhy.knowledge.messages.entry import Message, Role
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import ChangeCode, Install, UpdateDriver
 
 MESSAGES = (
     Message(
@@ -50,9 +51,10 @@ MESSAGES = (
         "closed-modules",
         detail="the installed driver has dropped this card, whose last driver is {branch}",
         fix=[
-            Step(
+            UpdateDriver(
                 "Install the legacy driver branch that the message names, then a torch build old enough "
-                "for that driver."
+                "for that driver.",
+                root=True,
             )
         ],
         disabling=True,
@@ -75,9 +77,10 @@ MESSAGES = (
         "closed-modules open-modules",
         confidence=Confidence.LIKELY,
         fix=[
-            Step(
+            UpdateDriver(
                 "Blackwell and later need the open modules (packages ending in -open); "
-                "Volta and earlier need the proprietary ones. Install the right kind, and reboot."
+                "Volta and earlier need the proprietary ones. Install the right kind, and reboot.",
+                root=True,
             )
         ],
     ),
@@ -234,7 +237,7 @@ MESSAGES = (
         codes=["cudaErrorLaunchOutOfResources"],
         confidence=Confidence.LIKELY,
         fix=[
-            Step(
+            ChangeCode(
                 "Lower the kernel's block sizes, thread count or num_stages, or turn that kernel off. "
                 "The batch size does not matter."
             )
@@ -274,11 +277,12 @@ MESSAGES = (
         "cudart-13.5",
         codes=["cudaErrorUnsupportedPtxVersion"],
         fix=[
-            Step(
+            UpdateDriver(
                 "Update the driver until nvidia-smi's 'CUDA Version' is at least the CUDA that the failing package "
-                "was built with."
+                "was built with.",
+                root=True,
             ),
-            Step(
+            Install(
                 "Without root: install that package's build for an older CUDA, or compile it here, so "
                 "that no PTX is needed."
             ),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from html import escape
 
 from cudawhy.model.compatibility import Table
-from cudawhy.model.diagnosis import Step
+from cudawhy.model.steps import Step
 from cudawhy.model.text import code_lines, one_line
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.steps import EditFile, OperateNode
 from cudawhy.rules.checking.scene import Outcome, Scene, gpus, scheduler_of, seen
 from cudawhy.rules.fitting.checks import Doubt, Note
 
 _OFFER_THEM = {
-    "ray": Step("Ray counts a node's GPUs once, as it starts. Start it again there, with the right --num-gpus."),
-    "kubernetes": Step("Read the log of the NVIDIA device plugin's pod on that node, and restart that pod."),
-    "slurm": Step("Have an administrator correct the node's Gres in slurm.conf and gres.conf."),
+    "ray": OperateNode("Ray counts a node's GPUs once, as it starts. Start it again there, with the right --num-gpus."),
+    "kubernetes": OperateNode("Read the log of the NVIDIA device plugin's pod on that node, and restart that pod."),
+    "slurm": EditFile("Have an administrator correct the node's Gres in slurm.conf and gres.conf.", root=True),
 }
 
 

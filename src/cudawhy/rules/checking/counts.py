@@ -7,8 +7,9 @@ from cudawhy.knowledge.drivers import FIRST_WITH_OPEN_MODULE, FIRST_WITHOUT_CLOS
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.tables import version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Step
+from cudawhy.model.diagnosis import Confidence, Evidence
 from cudawhy.model.machine import BusDevice
+from cudawhy.model.steps import Rerun, SetVariable, UpdateDriver
 from cudawhy.rules.checking.hidden import ASK_SLURM, GIVE_THE_GPUS, VARIABLE, first_invalid
 from cudawhy.rules.checking.scene import Outcome, Scene, bus_line, gpus, label, scheduler_of, seen
 from cudawhy.rules.fitting.checks import Note
@@ -72,7 +73,11 @@ def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Outcome]:
     elif scene.usable:  # as where an old card only drives the screen
         yield Note(f"One card is unused: {why}.")
     else:
-        fix = [Step(f"Install driver {drivers}, with the kernel module that this card needs, and reboot.")]
+        fix = [
+            UpdateDriver(
+                f"Install driver {drivers}, with the kernel module that this card needs, and reboot.", root=True
+            )
+        ]
         yield scene.finding(cause, Confidence.CERTAIN, why, [bus_line(device)], fix, gpu=device.address)
 
 
@@ -86,7 +91,7 @@ def _wrong_module(device: BusDevice, scene: Scene) -> Outcome:
     assert card
     (branch,) = max(version(scene.kernel.version)[:1], scene.setup.with_cards([card]).drivers.first[:1], (0,))
     text = "Install the open one, which runs no card before the GTX 16 and RTX 20 series, and reboot. On Ubuntu:"
-    fix = [Step(text, f"sudo apt install nvidia-driver-{branch}-open")]
+    fix = [UpdateDriver(text, f"sudo apt install nvidia-driver-{branch}-open")]
     summary = f"the {card.name} runs only with the driver's open kernel module, and the proprietary one is loaded"
     return scene.finding(Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, [bus_line(device)], fix, gpu=device.address)
 
@@ -123,9 +128,9 @@ def _as_many_as_expected(scene: Scene) -> Iterator[Outcome]:
     if scene.machine.node and scene.advertised == expected != scene.machine.request.expect_gpus:
         summary = f"{scheduler_of(scene.machine.node)} offers {expected} GPUs, and CUDA sees {count}"
     broken = len(scene.managed) > len(working) or any(not device.answers for device in scene.on_bus)
-    ask_slurm = Step(ASK_SLURM.text, f"srun --gres=gpu:{expected} cudawhy check")
+    ask_slurm = Rerun(ASK_SLURM.text, f"srun --gres=gpu:{expected} cudawhy check")
     if VARIABLE in scene.variables and len(working) >= expected:
-        clear = Step("Clear it, or name all the GPUs in it.", scene.unset(VARIABLE))
+        clear = SetVariable("Clear it, or name all the GPUs in it.", variables={VARIABLE: None})
         fix = [ask_slurm if scene.in_slurm_job and scene.given < expected else clear]
         evidence.append(scene.variable(VARIABLE))
         yield scene.finding(
@@ -137,7 +142,9 @@ def _as_many_as_expected(scene: Scene) -> Iterator[Outcome]:
         summary = f"this {place} was given {expected} GPUs, and CUDA sees {count}"
         yield scene.finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, evidence)
     elif scene.fenced and len(scene.on_bus) >= expected and not broken:
-        fix = [ask_slurm if scene.in_slurm_job else GIVE_THE_GPUS.get(scene.host.container, Step("Ask for more GPUs."))]
+        fix = [
+            ask_slurm if scene.in_slurm_job else GIVE_THE_GPUS.get(scene.host.container, Rerun("Ask for more GPUs."))
+        ]
         summary += f": the {place} seems to have been given only some"
         yield scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, summary, evidence, fix)
     else:

@@ -9,9 +9,10 @@ from cudawhy.knowledge.tables import Version, dotted, sm, version
 from cudawhy.knowledge.targets import Target, cuda_for_ptx, targets_in
 from cudawhy.knowledge.toolkits import toolkits
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary, Machine
+from cudawhy.model.steps import Install
 from cudawhy.model.wording import some
 from cudawhy.rules.checking.add_ons import AddOn, is_foreign, variants_of
 from cudawhy.rules.checking.rebuilding import rebuilding
@@ -114,7 +115,7 @@ def _without_code(add_on: AddOn, failing: Sequence[Binary], card: Version, scene
     fix = rebuilding(add_on, first, scene)
     if all(target.arch > card for binary in failing for target in usual_targets(binary)) and add_on.from_an_index:
         fix.insert(
-            0, Step(f"{add_on.name} may need a newer card. If its documents say so, uninstall it or turn it off.")
+            0, Install(f"{add_on.name} may need a newer card. If its documents say so, uninstall it or turn it off.")
         )
     confidence = Confidence.CERTAIN if certain else Confidence.LIKELY
     next_step = None if certain else "Run the part of your program that uses it. 'No kernel image' confirms this."

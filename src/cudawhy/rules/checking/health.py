@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from cudawhy.knowledge.nvml import ComputeMode, NvmlError, RecoveryAction, Slowdown, name_of, recovery_message
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
 from cudawhy.model.facts import Fact, Signal, Topic
 from cudawhy.model.machine import Gpu
+from cudawhy.model.steps import OperateNode
 from cudawhy.model.wording import some
 from cudawhy.rules.checking.nvlinks import link_health, links_are_unconnected
 from cudawhy.rules.checking.scene import Outcome, Scene, label, seen
@@ -65,7 +66,7 @@ def _compute_mode(scene: Scene) -> Iterator[Outcome]:
             yield Note(f"cuda:{index} {state}. Choose another with CUDA_VISIBLE_DEVICES.")
             continue
         evidence = [seen("NVML", f"{label(gpu)}: compute mode {name_of(gpu.compute_mode or 0, ComputeMode)}")]
-        allow = Step("An administrator can allow it.", f"sudo nvidia-smi -i {gpu.index} -c DEFAULT")
+        allow = OperateNode("An administrator can allow it.", f"sudo nvidia-smi -i {gpu.index} -c DEFAULT")
         prohibited = gpu.compute_mode == ComputeMode.PROHIBITED
         # The other process may be an MPS server that keeps its pipe elsewhere, and shares the GPU.
         confidence, fix = (Confidence.CERTAIN, [allow]) if prohibited else (Confidence.LIKELY, None)

@@ -6,22 +6,23 @@ from collections.abc import Sequence
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.nvml import CudaError, NvmlError
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.machine import Gpu
+from cudawhy.model.steps import Advice, ChangeCode, OperateNode, Rerun, SetVariable, Step
 from cudawhy.rules.checking.scene import Scene, bus_line, gpus, scheduler_of, seen
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
-FOR_ANOTHER_CARD = Step(
+FOR_ANOTHER_CARD = Rerun(
     "To judge this environment for a card that is elsewhere, as in a Docker build or on a login node, name the card.",
     'cudawhy check --gpu "NAME"',
 )
 GIVE_THE_GPUS = {
-    "Docker": Step("Start the container with the GPUs.", "docker run --gpus all IMAGE"),
-    "Podman": Step("Start the container with the GPUs.", "podman run --device nvidia.com/gpu=all IMAGE"),
-    "Apptainer": Step("Start the container with the driver's files.", "apptainer exec --nv IMAGE COMMAND"),
-    "Kubernetes": Step("Give the pod's container a limit of nvidia.com/gpu, and the cluster's NVIDIA runtime class."),
+    "Docker": Rerun("Start the container with the GPUs.", "docker run --gpus all IMAGE"),
+    "Podman": Rerun("Start the container with the GPUs.", "podman run --device nvidia.com/gpu=all IMAGE"),
+    "Apptainer": Rerun("Start the container with the driver's files.", "apptainer exec --nv IMAGE COMMAND"),
+    "Kubernetes": Rerun("Give the pod's container a limit of nvidia.com/gpu, and the cluster's NVIDIA runtime class."),
 }
-ASK_SLURM = Step("Ask Slurm for GPUs, here or with #SBATCH --gres.", "srun --gres=gpu:1 cudawhy check")
+ASK_SLURM = Rerun("Ask Slurm for GPUs, here or with #SBATCH --gres.", "srun --gres=gpu:1 cudawhy check")
 
 
 def first_invalid(value: str, present: Sequence[Gpu]) -> str | None:
@@ -54,7 +55,9 @@ def hidden_by_the_variable(scene: Scene) -> Finding | None:
     text = "Clear it, here and wherever it is set."
     text += " Slurm numbers a job's GPUs from 0, and sets the variable itself." if scene.in_slurm_job else ""
     confidence = Confidence.LIKELY if entries[0].startswith("MIG-") else Confidence.CERTAIN
-    return scene.finding(Cause.GPU_HIDDEN, confidence, summary, evidence, [Step(text, scene.unset(VARIABLE))])
+    return scene.finding(
+        Cause.GPU_HIDDEN, confidence, summary, evidence, [SetVariable(text, variables={VARIABLE: None})]
+    )
 
 
 def hidden_by_the_place(scene: Scene) -> Finding | None:
@@ -68,7 +71,7 @@ def _hidden(scene: Scene, summary: str, evidence: Sequence[Evidence], *fix: Step
 
 def _by_wsl(scene: Scene) -> Finding | None:
     if scene.host.wsl == 1:
-        fix = Step("Convert it, from PowerShell. `wsl -l` shows the name.", "wsl --set-version NAME 2")
+        fix = OperateNode("Convert it, from PowerShell. `wsl -l` shows the name.", "wsl --set-version NAME 2")
         return _hidden(scene, "this is WSL 1, which has no GPU", [seen("kernel", scene.host.kernel)], fix)
     has_dxg = any(file.path == "/dev/dxg" for file in scene.kernel.device_files)
     if not scene.host.wsl or scene.host.container or (has_dxg and not scene.cuda.load_error):
@@ -89,12 +92,12 @@ def _by_permissions(scene: Scene) -> Finding | None:
         refusal = seen(first.path, "its mode allows everyone, and a cgroup refuses this process")
         if scene.host.container:
             return scene.catalogued("nvml-unknown", refusal)
-        fix = Step("Ask the scheduler for a GPU, or have the service's DeviceAllow name these files.")
+        fix: Step = Rerun("Ask the scheduler for a GPU, or have the service's DeviceAllow name these files.")
         return _hidden(scene, MESSAGES["no-permission"].summary, [refusal], fix)
-    fix = Step("Have an administrator let you read and write these files.", "ls -l /dev/nvidia*")
+    fix = OperateNode("Have an administrator let you read and write these files.", "ls -l /dev/nvidia*", root=True)
     if first.group and first.group != "root":
         command = f'sudo usermod -aG {scene.setup.shell.word(first.group)} "$USER"'
-        fix = Step("Join the group that owns them, and log in again.", command)
+        fix = OperateNode("Join the group that owns them, and log in again.", command)
     evidence = [seen(file.path, "this user may not read and write it") for file in denied[:2]]
     return _hidden(scene, MESSAGES["no-permission"].summary, evidence, fix)
 
@@ -118,14 +121,14 @@ def _by_a_container(scene: Scene) -> Finding | None:
         return None
     if scene.managed and scene.cuda.load_error:
         evidence = [scene.variable("NVIDIA_DRIVER_CAPABILITIES")]
-        fix = Step("Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility in its environment.")
+        fix = Rerun("Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility in its environment.")
         return _hidden(scene, "the container was given nvidia-smi, but not the driver's CUDA library", evidence, fix)
     has_card = any(re.search(r"\d$|dxg|nvmap", file.path) for file in scene.kernel.device_files)
     if scene.managed or (has_card and not scene.cuda.load_error):
         return None
     evidence = [bus_line(device) for device in scene.on_bus[:1]]
     evidence += [scene.variable("NVIDIA_VISIBLE_DEVICES")] if "NVIDIA_VISIBLE_DEVICES" in scene.variables else []
-    fix = GIVE_THE_GPUS.get(kind, Step("Start the container with the GPUs, and the driver's libraries."))
+    fix = GIVE_THE_GPUS.get(kind, Rerun("Start the container with the GPUs, and the driver's libraries."))
     summary = MESSAGES["container-without-gpu"].summary
     summary = "the container has the GPU's device files, but not the driver's libraries" if has_card else summary
     return _hidden(scene, summary, evidence, fix, FOR_ANOTHER_CARD, sure=bool(scene.on_bus))
@@ -134,7 +137,7 @@ def _by_a_container(scene: Scene) -> Finding | None:
 def no_gpu_here(scene: Scene) -> Finding | None:
     if scene.host.system == "macOS":
         summary, evidence = "macOS has no NVIDIA driver, and no CUDA", [scene.cuda_said]
-        fix = Step("Use the device 'mps' on Apple silicon, or else 'cpu'.")
+        fix: Step = ChangeCode("Use the device 'mps' on Apple silicon, or else 'cpu'.")
     elif (
         scene.kernel.bus is None
         or scene.on_bus
@@ -151,7 +154,7 @@ def no_gpu_here(scene: Scene) -> Finding | None:
     else:
         summary = "this machine has no NVIDIA GPU, and so no driver"
         evidence = [seen("PCI bus", "no NVIDIA GPU"), scene.cuda_said]
-        fix = Step(
+        fix = Advice(
             "Choose a GPU under Runtime > Change runtime type."
             if scene.host.colab
             else "Installing a driver or CUDA will not help. If there should be a card, check that it is seated and "

@@ -2,13 +2,16 @@
 
 import re
 
+from cudawhy.knowledge.causes import CAUSES
+from cudawhy.knowledge.causes.install import FIND_THE_CARD
 from cudawhy.knowledge.drivers import FIRST_WITHOUT_CLOSED_MODULE, driver_number
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.nvml import CudaError, NvmlError
 from cudawhy.knowledge.paths import folder_of
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.machine import DriverLibrary
+from cudawhy.model.steps import Advice, Install, OperateNode, Step
 from cudawhy.rules.checking.scene import Scene, bus_line, seen
 
 _CUDA_MISMATCHES = (CudaError.SYSTEM_DRIVER_MISMATCH, CudaError.COMPAT_NOT_SUPPORTED_ON_DEVICE)
@@ -47,7 +50,7 @@ def versions_differ(scene: Scene) -> Finding | None:
         evidence.append(scene.variable("LD_LIBRARY_PATH"))
     elif "compat" in folder:
         fix = [
-            Step(
+            Install(
                 "Remove the cuda-compat package, which this card or driver cannot use.",
                 "sudo apt purge 'cuda-compat-*'",
             )
@@ -60,17 +63,21 @@ def module_not_loaded(scene: Scene) -> Finding | None:
     if not cards or scene.managed or any(card.driver == "nvidia" for card in cards):
         return None
     evidence = [*map(bus_line, cards[:2]), scene.cuda_said]
-    install = scene.case.steps_for(Cause.DRIVER_MISSING)
-    install = [step for step in install if "lspci" not in (step.command or "")] + _which_driver(scene)
+    install = [step for step in CAUSES[Cause.DRIVER_MISSING].fix if step is not FIND_THE_CARD] + _which_driver(scene)
     if all(card.driver in ("vfio-pci", "pci-stub") for card in cards):
-        fix = [
-            Step("Run the job in that machine, or take the card out of vfio-pci's ids in /etc/modprobe.d and reboot.")
+        fix: list[Step] = [
+            OperateNode(
+                "Run the job in that machine, or take the card out of vfio-pci's ids in /etc/modprobe.d and reboot.",
+                root=True,
+            )
         ]
         summary = "the GPU is set aside for a virtual machine"
         return scene.finding(Cause.GPU_HIDDEN, Confidence.CERTAIN, summary, evidence, fix)
     if "bbswitch" in kernel.modules and not all(card.answers for card in cards):
         fix = [
-            Step("Switch it on, and load the driver.", "echo ON | sudo tee /proc/acpi/bbswitch && sudo modprobe nvidia")
+            OperateNode(
+                "Switch it on, and load the driver.", "echo ON | sudo tee /proc/acpi/bbswitch && sudo modprobe nvidia"
+            )
         ]
         return scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, "bbswitch has switched the card off", evidence, fix)
     if kernel.module_built and kernel.secure_boot and not kernel.version:  # nouveau may have stepped in
@@ -80,7 +87,7 @@ def module_not_loaded(scene: Scene) -> Finding | None:
         fix = list(MESSAGES["module-refused"].fix)
         return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, summary, evidence, fix, next_step)
     if any(card.driver == "nouveau" for card in cards):
-        block = Step("Keep nouveau from loading, and reboot. On Debian and Ubuntu:", _BLOCK_NOUVEAU)
+        block = OperateNode("Keep nouveau from loading, and reboot. On Debian and Ubuntu:", _BLOCK_NOUVEAU)
         fix = [block] if kernel.module_built else [*install, block]
         summary = "the card is run by nouveau, the open driver that has no CUDA"
         return scene.finding(
@@ -91,7 +98,7 @@ def module_not_loaded(scene: Scene) -> Finding | None:
     summary = "the machine has an NVIDIA GPU, and no driver is running"
     if kernel.module_built:
         summary = "the driver is installed, and its kernel module is not loaded"
-        install = [Step("Load it. If that fails, its message says why.", "sudo modprobe nvidia")]
+        install = [OperateNode("Load it. If that fails, its message says why.", "sudo modprobe nvidia")]
     elif kernel.module_built is False and not scene.cuda.load_error:
         summary = f"the driver has no module for the running kernel, {scene.host.kernel}, as after a kernel update"
     return scene.finding(Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, evidence, install)
@@ -100,7 +107,7 @@ def module_not_loaded(scene: Scene) -> Finding | None:
 def _which_driver(scene: Scene) -> list[Step]:
     drivers, cards = scene.setup.drivers, scene.setup.capabilities
     if drivers.last is not None and not drivers.empty:
-        return [Step(f"Choose a driver no later than {drivers.last}, which is the last to run this card.")]
+        return [Advice(f"Choose a driver no later than {drivers.last}, which is the last to run this card.")]
     if cards and cards[-1] >= FIRST_WITHOUT_CLOSED_MODULE:
-        return [Step(f"This card needs driver {driver_number(drivers.first)} or later, with the open kernel module.")]
+        return [Advice(f"This card needs driver {driver_number(drivers.first)} or later, with the open kernel module.")]
     return []

@@ -7,8 +7,9 @@ from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, stem_of
 from cudawhy.knowledge.paths import file_name, folder_of
 from cudawhy.knowledge.tables import Version, dotted, version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.machine import Lack, LoadedLibrary
+from cudawhy.model.steps import Install, Step
 from cudawhy.model.wording import some
 from cudawhy.rules.checking.extensions import lack_line
 from cudawhy.rules.checking.packages import overwritten_libraries, reinstalling, restoring
@@ -96,13 +97,14 @@ def _shadowed(culprits: list[LoadedLibrary], first: LoadedLibrary, proof: Sequen
         evidence.append(scene.variable(first.found_by))
         fix = [scene.without_entry(first.found_by, first.entry)]
     else:
-        fix = [Step(f"Remove or rename {culprits[0].path}, or uninstall the package that put it there.")]
+        fix = [Install(f"Remove or rename {culprits[0].path}, or uninstall the package that put it there.")]
         if replaced and first.found_by != "RPATH" and scene.host.system == "Linux":
-            ahead = scene.first_on_the_library_path(folder_of(replaced[0].shadows))
-            fix.append(Step("Or put torch's own copy first.", ahead))
+            fix.append(
+                scene.first_on_the_library_path("Or put torch's own copy first.", folder_of(replaced[0].shadows))
+            )
     if not replaced and first.shadowed_package and first.version:
         wheel = word(f"{first.shadowed_package}=={first.version}.*")
-        fix.append(Step("Or install the wheel of that same cuDNN.", f"{{pip}} install --no-deps {wheel}"))
+        fix.append(Install("Or install the wheel of that same cuDNN.", f"{{pip}} install --no-deps {wheel}"))
     next_step = "Run your job once with that change." if scene.usable else "Run `cudawhy check` where there is a GPU."
     confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
     return scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, evidence, fix, None if proof else next_step)
@@ -141,5 +143,5 @@ def _mending(names: Sequence[str], scene: Scene, damaged: Sequence[str] = ()) ->
     steps = [*pins, *(reinstalling(scene) if of_torch else ())]
     if (others := [name for name in rest if name not in of_torch]) and (steps or scene.host.system == "Linux"):
         path = "LD_LIBRARY_PATH" if scene.host.system == "Linux" else "PATH"
-        steps.insert(0, Step(f"Install the package that has {some(others)}, or add its folder to {path}."))
+        steps.insert(0, Install(f"Install the package that has {some(others)}, or add its folder to {path}."))
     return steps

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from cudawhy.knowledge.causes.entry import Platform
+from cudawhy.knowledge.causes import CAUSES
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.nvml import CudaError, FabricState, NvmlError
 from cudawhy.knowledge.paths import folder_of
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.steps import Inspect, Install, KernelLogAdvice, OperateNode, Platform, Rerun, Step
 from cudawhy.rules.checking.hidden import hidden_by_the_place, hidden_by_the_variable, no_gpu_here
 from cudawhy.rules.checking.kernel_module import module_not_loaded, versions_differ
 from cudawhy.rules.checking.scene import Outcome, Scene, gpus, seen
@@ -20,17 +21,19 @@ _OF_THEIR_OWN: dict[int | None, tuple[Cause, str, Step]] = {
     CudaError.NOT_FOUND: (  # `report-wsl-symbol`
         Cause.LIBRARY_MISSING,
         "a part of the driver is missing, as where a container's runtime is older than the driver",
-        Step("Update Docker Desktop to 4.31 or later, or the NVIDIA Container Toolkit to 1.14.4 or later."),
+        Install(
+            "Update Docker Desktop to 4.31 or later, or the NVIDIA Container Toolkit to 1.14.4 or later.", root=True
+        ),
     ),
     CudaError.MPS_CONNECTION_FAILED: (
         Cause.GPU_BUSY,
         "CUDA cannot reach MPS, the service that shares this GPU among processes",
-        Step("Start it as this user, with the same CUDA_MPS_PIPE_DIRECTORY.", "nvidia-cuda-mps-control -d"),
+        OperateNode("Start it as this user, with the same CUDA_MPS_PIPE_DIRECTORY.", "nvidia-cuda-mps-control -d"),
     ),
     CudaError.OUT_OF_MEMORY: (
         Cause.HOST_OUT_OF_MEMORY,
         "CUDA cannot reserve the addresses that it needs to start",
-        Step("Lift any limit on virtual memory, and try with one GPU in CUDA_VISIBLE_DEVICES.", "ulimit -v unlimited"),
+        Rerun("Lift any limit on virtual memory, and try with one GPU in CUDA_VISIBLE_DEVICES.", "ulimit -v unlimited"),
     ),
 }
 
@@ -73,7 +76,7 @@ def _stuck(scene: Scene) -> Finding | None:
     else:
         summary = "the driver does not answer" if libraries else "nvidia-smi hangs"
         given = scene.machine.node.timeout if scene.machine.node else timeout
-        next_step = (
+        next_step = KernelLogAdvice(
             f"Rerun with --timeout {4 * given:g}, as a node with many idle GPUs is slow to wake them. If it still "
             "hangs, `sudo dmesg -T | cudawhy` says why."
         )
@@ -85,7 +88,7 @@ def _libcuda_off_the_path(scene: Scene) -> Finding | None:
         return None
     folder = scene.host.libcuda_folders[0]
     evidence = [scene.cuda_said, seen(folder, "has libcuda.so.1"), scene.variable("LD_LIBRARY_PATH")]
-    fix = [Step("Add it, before Python starts.", scene.first_on_the_library_path(folder))]
+    fix = [scene.first_on_the_library_path("Add it, before Python starts.", folder)]
     summary = f"the driver's libraries are in {folder}, where the loader does not look"
     return scene.finding(Cause.LIBRARY_MISSING, Confidence.CERTAIN, summary, evidence, fix)
 
@@ -94,7 +97,9 @@ def _wrong_libcuda(scene: Scene) -> Finding | None:
     cuda = scene.cuda
     evidence = [scene.cuda_said, seen(cuda.path, "loaded as libcuda.so.1")]
     if cuda.status == CudaError.STUB_LIBRARY:
-        fix = [Step("Delete that libcuda.so.1, or take its folder off the loader's path. Stubs are only for linking.")]
+        fix: list[Step] = [
+            Install("Delete that libcuda.so.1, or take its folder off the loader's path. Stubs are only for linking.")
+        ]
         if entry := next((one for one in scene.library_path if "/stubs" in one or one == folder_of(cuda.path)), ""):
             fix, evidence = (
                 [scene.without_entry("LD_LIBRARY_PATH", entry)],
@@ -105,11 +110,11 @@ def _wrong_libcuda(scene: Scene) -> Finding | None:
     # A Linux driver's library has its whole version in its name. WSL's is libcuda.so.1 or .1.1.
     if scene.host.wsl and re.search(r"\.so\.\d{3}", cuda.path) and not cuda.path.startswith(_WSL_LIBRARIES):
         fix = [
-            Step(
+            Install(
                 "Remove the Linux driver's packages: WSL uses the driver of Windows.",
                 "sudo apt purge 'libnvidia-compute-*'",
             ),
-            Step("Restart WSL, from PowerShell.", "wsl --shutdown"),
+            OperateNode("Restart WSL, from PowerShell.", "wsl --shutdown"),
         ]
         summary = "a Linux driver's libcuda is loaded in place of WSL's own"
         return scene.finding(Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence, fix)
@@ -132,8 +137,12 @@ def _mig(scene: Scene) -> Finding | None:
     if not scene.managed or any(gpu.mig_devices != 0 for gpu in scene.managed):
         return None
     fix = [
-        Step("Turn MIG off, to get the whole GPU back. It needs root, and may need a reset.", "sudo nvidia-smi -mig 0"),
-        Step("Or list the sizes of instance, and make some with `nvidia-smi mig -cgi ID -C`.", "nvidia-smi mig -lgip"),
+        OperateNode(
+            "Turn MIG off, to get the whole GPU back. It needs root, and may need a reset.", "sudo nvidia-smi -mig 0"
+        ),
+        Inspect(
+            "Or list the sizes of instance, and make some with `nvidia-smi mig -cgi ID -C`.", "nvidia-smi mig -lgip"
+        ),
     ]
     evidence = [seen("NVML", "MIG mode is enabled, with no MIG device"), scene.cuda_said]
     summary = "the GPU is in MIG mode, which splits it into instances, and this process has none"
@@ -150,9 +159,9 @@ def _no_libcuda(scene: Scene) -> Finding | None:
     branch = number.partition(".")[0]
     summary = "the driver is running, but its CUDA library is not installed, or not where the loader looks"
     text = f"Install the libraries of driver {number}. On Debian the package is libcuda1; on Ubuntu:"
-    fix = [Step(text, f"sudo apt install libnvidia-compute-{branch}")]
+    fix: list[Step] = [Install(text, f"sudo apt install libnvidia-compute-{branch}")]
     if scene.setup.platform is not Platform.LINUX or not branch.isdecimal():
-        fix = scene.case.steps_for(Cause.DRIVER_MISSING)
+        fix = list(CAUSES[Cause.DRIVER_MISSING].fix)
     return scene.finding(Cause.LIBRARY_MISSING, Confidence.CERTAIN, summary, [scene.cuda_said], fix)
 
 
@@ -174,7 +183,7 @@ def _by_status(scene: Scene) -> Finding:
     has_uvm = any(file.path.endswith("-uvm") for file in scene.kernel.device_files)
     if scene.kernel.version and not has_uvm:
         where = " Do that on the host, and start the container again." if scene.host.container else ""
-        fix = [Step(f"Load it, and make its device file.{where}", "sudo nvidia-modprobe -u -c 0")]
+        fix = [OperateNode(f"Load it, and make its device file.{where}", "sudo nvidia-modprobe -u -c 0")]
         evidence.append(seen("/dev/nvidia-uvm", "does not exist"))
         return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, MESSAGES["uvm"].summary, evidence, fix)
     return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, MESSAGES["unknown-at-start"].summary, evidence)

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from cudawhy.knowledge.legacy import oldest_interface
 from cudawhy.knowledge.paths import folder_of
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Evidence, Finding, Step
+from cudawhy.model.diagnosis import Evidence, Finding
 from cudawhy.model.machine import Binary, Lack, OldSource
+from cudawhy.model.steps import Step
 from cudawhy.rules.checking.scene import Outcome, Scene
 from cudawhy.rules.fitting.checks import Note
 from cudawhy.rules.legacy import legacy_steps

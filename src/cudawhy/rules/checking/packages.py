@@ -7,9 +7,10 @@ from cudawhy.knowledge.libraries import stem_of
 from cudawhy.knowledge.paths import folder_of
 from cudawhy.knowledge.tables import version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import LoadedLibrary, Package
+from cudawhy.model.steps import Advice, Install, Step
 from cudawhy.model.wording import some
 from cudawhy.rules.checking.extensions import lack_line
 from cudawhy.rules.checking.gpu_code import code_line, nvidia_libraries_lacking
@@ -30,7 +31,7 @@ def _family(wheel: str) -> str:
 def _pinned_again(wheels: Sequence[str], scene: Scene) -> Step:
     pins, word = scene.nvidia_pins, scene.setup.shell.word
     names = " ".join(word(name + str(pins[name].specifier)) for name in wheels)
-    return Step(
+    return Install(
         "Install the versions that this torch was made for.", f"{{pip}} install --force-reinstall --no-deps {names}"
     )
 
@@ -45,7 +46,9 @@ def restoring(libraries: Sequence[str], scene: Scene) -> list[Step] | None:
 
 
 def reinstalling(scene: Scene) -> list[Step]:
-    return install_steps(scene.setup) or [Step("Uninstall torch until pip finds no more of it, and install it again.")]
+    return install_steps(scene.setup) or [
+        Install("Uninstall torch until pip finds no more of it, and install it again.")
+    ]
 
 
 def overwritten_libraries(scene: Scene) -> list[LoadedLibrary]:
@@ -62,7 +65,7 @@ def mixed_wheels(scene: Scene) -> Iterator[Outcome]:
             seen(one.path, f"both {one.package} and {one.shadowed_package} install it") for one in overwritten[:2]
         ]
         fix = [_pinned_again(list(dict.fromkeys(one.shadowed_package for one in overwritten)), scene)]
-        fix.append(Step(f"Keep whatever needs {first.package} in another environment."))
+        fix.append(Advice(f"Keep whatever needs {first.package} in another environment."))
         proof = [lack_line(lack) for lack in machine.torch_lacks if lack.provider in {one.path for one in overwritten}]
         confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
         yield scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, [*evidence, *proof[:1]], fix)

@@ -11,9 +11,10 @@ from cudawhy.knowledge.chips import card_of_device
 from cudawhy.knowledge.nvml import CudaError, NvmlError, name_of
 from cudawhy.knowledge.tables import Version, version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.facts import Fact, Origin, Setting, Signal, Topic
 from cudawhy.model.machine import BusDevice, DeviceFile, DriverLibrary, Gpu, KernelView, Machine, Node
+from cudawhy.model.steps import SetVariable, Step
 from cudawhy.rules.case import Case, as_evidence, distinct
 from cudawhy.rules.checking.requirements import nvidia_pins
 from cudawhy.rules.fitting.checks import Doubt, Note
@@ -67,6 +68,13 @@ class Scene:
         self.machine, self.settings, self.printed = machine, settings, printed
         self.case = Case(settings)
         self.setup = self.case.setup
+        python = machine.python
+        self.setup.shell = self.setup.shell._replace(
+            python="" if python.active else python.executable,
+            prefix=python.prefix if python.installer == "conda" and not python.active else "",
+            conda=python.conda if python.conda in ("mamba", "micromamba") else "conda",
+            managed=python.managed,
+        )
         self.host, self.variables = machine.host, machine.host.variables
         self.kernel = machine.kernel or KernelView()
         self.nvml, self.cuda = machine.nvml or DriverLibrary(), machine.cuda or DriverLibrary()
@@ -188,15 +196,9 @@ class Scene:
         signal = Signal(Origin(evidence.source, None, evidence.text), key, gpu=gpu or None)
         return state_finding([signal], self.case)
 
-    def unset(self, name: str) -> str:
-        return {
-            "bash": f"unset {name}",
-            "powershell": f"Remove-Item Env:{name}",
-            "notebook": f"import os; os.environ.pop('{name}')",
-        }[self.setup.shell.kind]
-
-    def first_on_the_library_path(self, folder: str) -> str:
-        return f"export LD_LIBRARY_PATH={self.setup.shell.word(folder)}" + '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
+    def first_on_the_library_path(self, text: str, folder: str) -> Step:
+        rest = '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
+        return SetVariable(text, f"export LD_LIBRARY_PATH={self.setup.shell.word(folder)}{rest}", terminal=True)
 
     def without_entry(self, name: str, entry: str) -> Step:
         """The loader reads its variables once, so a notebook's kernel cannot change them for itself."""
@@ -206,4 +208,6 @@ class Scene:
         command = f"export {name}={self.setup.shell.word(rest)}" if rest else f"unset {name}"
         where = "the terminal that starts Jupyter" if self.setup.shell.kind == "notebook" else "this shell"
         text = f"Take {entry or 'the empty entry'} out of {name} in {where}"
-        return Step(f"{text}, and in the profile, module or Dockerfile that puts it there.", command)
+        return SetVariable(
+            f"{text}, and in the profile, module or Dockerfile that puts it there.", command, terminal=True
+        )

@@ -7,8 +7,9 @@ from cudawhy.knowledge.cards import generation_of
 from cudawhy.knowledge.compatibility import cuda_predates, machine_code_runs
 from cudawhy.knowledge.tables import dotted, sm
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Topic
+from cudawhy.model.steps import SetVariable
 from cudawhy.rules.architecture import card_outside_build
 from cudawhy.rules.checking.gpu_code import ptx_too_new, torch_kernels
 from cudawhy.rules.checking.scene import Outcome, Scene
@@ -66,8 +67,11 @@ def _for_the_cards(scene: Scene) -> Finding | None:
         archs, _ = setup.architectures(Topic.TORCH_ARCHS)
         served = [gpu.index for gpu in scene.usable if gpu.capability and machine_code_runs(archs, gpu.capability)]
         if served and "CUDA_VISIBLE_DEVICES" not in scene.variables:
-            only = setup.shell.setting({"CUDA_VISIBLE_DEVICES": ",".join(map(str, served))})
-            finding = replace(finding, fix=(Step("To keep this torch, use only the other cards.", only), *finding.fix))
+            only = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, served))}
+            finding = replace(
+                finding,
+                fix=(SetVariable("To keep this torch, use only the other cards.", variables=only), *finding.fix),
+            )
         return finding
     for card in setup.capabilities:
         generation = generation_of(card)

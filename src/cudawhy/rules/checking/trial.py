@@ -6,9 +6,10 @@ from dataclasses import replace
 from cudawhy.knowledge.causes import LAYER
 from cudawhy.knowledge.compatibility import machine_code_runs
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Step
+from cudawhy.model.diagnosis import Confidence, Evidence
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Gpu, Trial
+from cudawhy.model.steps import Inspect
 from cudawhy.model.wording import some
 from cudawhy.rules.checking.scene import Outcome, Scene, seen
 from cudawhy.rules.diagnose import diagnose
@@ -56,7 +57,7 @@ def _failure(trial: Trial, scene: Scene) -> Iterator[Outcome]:
     )
     if trial.wrong_by:
         cause = Cause.LIBRARY_BUG if in_a_library else Cause.GPU_MEMORY_FAILURE
-        fix = [Step("Do not trust results from this GPU. Take it out of service, and test it.", "dcgmi diag -r 3")]
+        fix = [Inspect("Do not trust results from this GPU. Take it out of service, and test it.", "dcgmi diag -r 3")]
         next_step = "Run `cudawhy check` with another release of torch. If it still differs, the GPU is faulty."
         summary = f"a {trial.step} on cuda:{trial.index} gives a wrong result"
         yield scene.finding(

@@ -1,21 +1,20 @@
 """Runs the rules of `check`, and ranks what they find: the machine first, then torch, then what is built on it."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from cudawhy.knowledge.card_lookup import nearest_cards
+from cudawhy.knowledge.card_suggestions import nearest_cards
 from cudawhy.knowledge.causes import CAUSES, LAYER
 from cudawhy.knowledge.causes.node import KERNEL_LOG
 from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup, Layer
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic, Trust
+from cudawhy.model.steps import Advice
 from cudawhy.rules.checking.add_ons import add_ons_of
 from cudawhy.rules.checking.extensions import built_for_this_torch
 from cudawhy.rules.checking.future_builds import future_builds
 from cudawhy.rules.checking.gpu_code import code_for_the_cards
-from cudawhy.rules.checking.interpreter import aimed
 from cudawhy.rules.checking.kernel_log import xids_unread
 from cudawhy.rules.checking.libraries import what_torch_loads
 from cudawhy.rules.checking.machine_faults import machine_faults
@@ -27,6 +26,7 @@ from cudawhy.rules.checking.torch_build import torch_build
 from cudawhy.rules.checking.trial import trials
 from cudawhy.rules.environment import backdrop_of, blamed_by
 from cudawhy.rules.fitting.checks import Doubt, Note
+from cudawhy.rules.job_commands import worded
 from cudawhy.rules.setup import card_in
 
 _MAX_UNCHECKED = 5
@@ -38,13 +38,9 @@ _NEXT = {
         (Cause.GPU_TOO_OLD, Cause.GPU_TOO_NEW, Cause.DRIVER_TOO_OLD),
         "Run `cudawhy check` on the machine that has the card: its trial decides.",
     ),
-    Cause.LIBRARY_CONFLICT: "Install torch into a new environment, and check that one with LD_LIBRARY_PATH unset.",
+    Cause.LIBRARY_CONFLICT: "Install torch into a new environment, and check that one with no other CUDA on the path.",
     Cause.EXTENSION_ABI_MISMATCH: "Import it, and call one of its operators.",
     Cause.GPU_NOT_DETECTED: KERNEL_LOG,
-}
-_NEXT_ON_WINDOWS = {
-    True: "Restart Windows, and check again. Event Viewer's System log has the driver's errors, from nvlddmkm.",
-    False: "Install torch into a new environment, and check that one.",
 }
 
 
@@ -78,7 +74,8 @@ def _checkup(outcomes: Sequence[Outcome], stack: tuple[Layer, ...], scene: Scene
         works, summary = (None, "; ".join(doubts)) if doubts else (True, _all_clear(scene))
     at_fault = blamed_by(findings[0].cause) if findings else ()
     backdrop = backdrop_of(scene.setup, at_fault, **{layer.name: layer.text for layer in stack})
-    return Checkup(findings, unexplained, tuple(dict.fromkeys(notes)), works, summary, stack, backdrop=backdrop)
+    checkup = Checkup(findings, unexplained, tuple(dict.fromkeys(notes)), works, summary, stack, backdrop=backdrop)
+    return worded(checkup, scene.setup)
 
 
 def _elsewhere(scene: Scene) -> Iterator[Outcome]:
@@ -129,16 +126,14 @@ def _after_a_new_torch(outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
         if not isinstance(outcome, Finding):
             yield outcome
         elif not any(name in outcome.summary for name in ("torchvision", "torchaudio")) and outcome.fix:
-            later = Step("Replace torch first, and run `cudawhy check` again: the command depends on the new torch.")
+            later = Advice("Replace torch first, and run `cudawhy check` again: the command depends on the new torch.")
             yield replace(outcome, fix=(later,))
 
 
 def _placed(finding: Finding, scene: Scene) -> Finding:
     host = scene.machine.name if LAYER[finding.cause] == "node" or scene.machine.node else None
     next_step = _NEXT.get(finding.cause, finding.next) if finding.next == CAUSES[finding.cause].next else finding.next
-    if scene.host.system == "Windows" and re.search("dmesg|LD_LIBRARY_PATH|ldd", next_step or ""):
-        next_step = _NEXT_ON_WINDOWS[LAYER[finding.cause] == "node"]
-    return replace(finding, host=host or None, fix=tuple(aimed(finding.fix, scene)), next=next_step)
+    return replace(finding, host=host or None, next=next_step)
 
 
 def _unchecked(scene: Scene) -> list[str]:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cudawhy.knowledge.causes.cluster import LONGER_WAIT, SAME_CALLS
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Action, Confidence, Evidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.sightings import Teller
+from cudawhy.model.steps import Inspect, Rerun, Step
 from cudawhy.rules.case import Case, as_evidence, distinct
 from cudawhy.rules.cluster.job import Job
 from cudawhy.rules.cluster.outcomes import FOLLOWED, OWN, Fate, Outcome
@@ -53,7 +55,7 @@ def _identified(one: Outcome, job: Job) -> list[Outcome]:
 
 
 def seated(finding: Finding, job: Job, culprits: Sequence[Outcome], suspects: Suspects | None) -> Finding:
-    cited = {(line.source, line.line) for line in finding.evidence if not (line.remark or "").startswith("a conseq")}
+    cited = {(line.source, line.line) for line in finding.evidence if not line.is_consequence}
     if culprits:
         keys = {_key(one) for one in culprits if (one.origin.source, one.origin.line) in cited}
         matching = [one for one in culprits if _key(one) in keys or one.who.rank in (finding.ranks or ())]
@@ -112,11 +114,11 @@ def with_suspects(findings: list[Finding], suspects: Suspects, job: Job, case: C
         cause, confidence = first.cause, Confidence.LIKELY
     evidence = distinct([*suspects.evidence, *theirs])
     hung = cause is Cause.COLLECTIVE_TIMEOUT
-    fix, action = _remedy_for_a_hang(suspects, left, case) if hung else (None, None)
+    fix, action = _remedy_for_a_hang(suspects, left) if hung else (None, None)
     if cause is Cause.NETWORK_FAILURE and suspects.host:
         fix = [
-            Step("Check that node's ports and cables.", "ibstat; ip -br link"),
-            Step("Run the job again without it."),
+            Inspect("Check that node's ports and cables.", "ibstat; ip -br link"),
+            Rerun("Run the job again without it."),
         ]
     summary = suspects.summary + (f" (the call at {location.file}:{location.line})" if elsewhere and location else "")
     found = case.finding(cause, confidence, summary, (), evidence, fix, suspects.next)
@@ -127,17 +129,16 @@ def with_suspects(findings: list[Finding], suspects: Suspects, job: Job, case: C
     return [found, *case.suspects([other for other in others if other is not cause], ())]
 
 
-def _remedy_for_a_hang(suspects: Suspects, left: bool, case: Case) -> tuple[list[Step] | None, Action | None]:
+def _remedy_for_a_hang(suspects: Suspects, left: bool) -> tuple[list[Step] | None, Action | None]:
     """`left`: the rank had finished its program."""
-    same_calls, longer_wait, *_ = case.steps_for(Cause.COLLECTIVE_TIMEOUT)
     if left or suspects.manner is Manner.AT_ODDS:
-        return [same_calls], Action.FIX_CODE
+        return [SAME_CALLS], Action.FIX_CODE
     if not suspects.ranks:
         return None, None
-    again = Step("Run the job again. A hang that stays with the node is the node's; one that moves is the code's.")
+    again = Rerun("Run the job again. A hang that stays with the node is the node's; one that moves is the code's.")
     if suspects.manner is Manner.STUCK:
-        return [Step("Suspect that GPU or its link, and test it.", "dcgmi diag -r 2"), again], Action.INVESTIGATE
-    return [again] if suspects.host else [again, same_calls, longer_wait], Action.RETRY
+        return [Inspect("Suspect that GPU or its link, and test it.", "dcgmi diag -r 2"), again], Action.INVESTIGATE
+    return [again] if suspects.host else [again, SAME_CALLS, LONGER_WAIT], Action.RETRY
 
 
 def without_a_word(

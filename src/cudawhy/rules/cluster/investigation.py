@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from cudawhy.knowledge.causes import LAYER
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Diagnosis, Finding, Step
+from cudawhy.model.diagnosis import Action, Confidence, Diagnosis, Finding
 from cudawhy.model.facts import Fact, Setting, Traceback
 from cudawhy.model.hostlist import folded
 from cudawhy.model.incident import Incident
 from cudawhy.model.recording import Recording
 from cudawhy.model.sightings import Sighting
+from cudawhy.model.steps import Step
 from cudawhy.model.wording import counted
 from cudawhy.rules.case import distinct
 from cudawhy.rules.cluster import story
@@ -26,9 +27,11 @@ from cudawhy.rules.cluster.suspects import named
 from cudawhy.rules.cluster.verdict import Judge, Verdict
 from cudawhy.rules.diagnose import diagnose
 from cudawhy.rules.frames import entry_point, is_launcher
+from cudawhy.rules.job_commands import ANY_SCRIPT, placeholders, worded
 from cudawhy.rules.ranking import one_for_each_gpu, sure_first
 from cudawhy.rules.remedies import with_action
 from cudawhy.rules.scheduling import Scheduler, isolating_steps
+from cudawhy.rules.setup import Setup
 
 _MAX_FINDINGS, _MAX_OF_A_KIND = 8, 4
 _DATE_IN_A_NAME = re.compile(r"20\d\d[-_]?[01]\d[-_]?[0-3]\d(?:[-_T/]?\d\d){0,3}")
@@ -77,7 +80,7 @@ def investigate(
         *_on_the_rest(findings[_MAX_FINDINGS:]),
         *_capped(nodes.notes, "such notes on the kernel logs"),
     ]
-    return Incident(
+    incident = Incident(
         tuple(findings[:_MAX_FINDINGS]),
         distinct(unexplained)[:10],
         tuple(dict.fromkeys(remarks)),
@@ -86,6 +89,8 @@ def investigate(
         story.members(verdicts[0]) if verdicts else (),
         ending=main.ending if main and (not findings or main.unexplained) else None,
     )
+    setup = Setup(shelf.settings)
+    return worded(incident, setup, placeholders(setup, ANY_SCRIPT))
 
 
 def _jobs(shelf: Shelf, recordings: Sequence[Recording]) -> list[Job]:

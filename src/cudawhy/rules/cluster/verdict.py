@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from cudawhy.knowledge.causes import LAYER
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import CONSEQUENCE, Confidence, Diagnosis, Evidence, Finding
+from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Fact, Setting
-from cudawhy.rules.case import Case, as_evidence, distinct
+from cudawhy.rules.case import Case, as_consequence, as_evidence, distinct
 from cudawhy.rules.cluster.absentees import absentees_of
 from cudawhy.rules.cluster.blame import culprits_of, seated, with_suspects, without_a_word
 from cudawhy.rules.cluster.hosts import Hosts, may_be_same
@@ -169,12 +169,12 @@ class Verdict:
     def _with_the_jobs_lines(self, finding: Finding) -> Finding:
         lines: list[Evidence] = []
         for one in sorted(self.culprits, key=lambda one: one.who.rank != finding.rank)[:1]:
-            lines.append(as_evidence(one.origin, CONSEQUENCE, len(self.culprits) - 1))
+            lines.append(as_consequence(as_evidence(one.origin, None, len(self.culprits) - 1)))
         if self.suspects and self.suspects.ranks:
             lines += self.suspects.evidence[:1]
         if victims := self.job.outcomes.having(*FOLLOWED):
-            remark = f"{CONSEQUENCE}: other processes noticed the failure"
-            lines.append(as_evidence(victims[0].origin, remark, len(victims) - 1))
+            line = as_evidence(victims[0].origin, None, len(victims) - 1)
+            lines.append(as_consequence(line, "other processes noticed the failure"))
         own = finding.evidence[: _MAX_EVIDENCE - len(lines)]
         location = self.findings[0].location if self.findings and LAYER[finding.cause] == "program" else None
         return replace(finding, evidence=distinct([*own, *lines]), location=finding.location or location)

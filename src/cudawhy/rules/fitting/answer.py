@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cudawhy.knowledge.causes import CAUSES
 from cudawhy.knowledge.defects import defects_of
 from cudawhy.knowledge.solver import has_python
 from cudawhy.knowledge.tables import dotted
@@ -11,9 +12,10 @@ from cudawhy.knowledge.toolkits import toolkits
 from cudawhy.model.backdrop import Backdrop
 from cudawhy.model.cause import Cause
 from cudawhy.model.compatibility import Compatibility, Recommendation, Table
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Location, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Location
 from cudawhy.model.facts import Topic
-from cudawhy.rules.commands import install_command, needs_of, shell_for
+from cudawhy.model.steps import Inspect, Step
+from cudawhy.rules.commands import install_step, needs_of, requirements_of
 from cudawhy.rules.environment import backdrop_of, blamed_by
 from cudawhy.rules.fitting.checks import Doubt, Fault, Note, running
 from cudawhy.rules.fitting.overview import (
@@ -27,10 +29,11 @@ from cudawhy.rules.fitting.question import Question
 from cudawhy.rules.fitting.releases import SYSTEMS
 from cudawhy.rules.fitting.repair import Edits, Repair, repair
 from cudawhy.rules.fitting.toolchain import compiling, takes_the_compiler, toolchain_of
+from cudawhy.rules.job_commands import worded
 from cudawhy.rules.planning import builds_that_run
 from cudawhy.rules.setup import card_in
 
-_ASK_THE_DRIVER = Step(
+_ASK_THE_DRIVER = Inspect(
     "Ask the driver for the card's name and capability. --gpu takes either, as in --gpu 8.6.",
     "nvidia-smi --query-gpu=name,compute_cap --format=csv",
 )
@@ -60,24 +63,25 @@ def answer(question: Question, edits: Edits | None = None) -> Compatibility:
         notes = [*_what_is_open(question, fix, works), *(note.text for note in outcomes if isinstance(note, Note))]
     toolchain = toolchain_of(question, fix.toolkit, fix.compiled_against) if fix.toolkit else None
     findings: dict[object, Finding] = {}
-    ask = question.setup.shell.steps([_ASK_THE_DRIVER]) if question.unknown_card else []
+    ask = [_ASK_THE_DRIVER] if question.unknown_card else []
     for finding in (_finding(fault, question, [*ask, *fix.steps] if fix.steps else ()) for fault in faults):
         # The chips behind one name fail alike, and a file's resolver also sees a Python that has no wheel.
         about = () if finding.cause is Cause.NO_MATCHING_WHEEL else finding.evidence
         findings.setdefault((finding.cause, about), finding)
-    return Compatibility(
+    result = Compatibility(
         findings=tuple(findings.values()),
         notes=tuple(dict.fromkeys(notes)),
         works=works,
         summary=summary,
         recommended=recommended,
         toolchain=None if question.unknown_card else toolchain,
-        steps=tuple(steps),
+        steps=question.setup.shell.worded(steps),
         tables=() if faults or question.doubts else _tables(question),
         nearest=question.nearest,
         lookup=works is None and not doubts and question.install is None,
         backdrop=_backdrop(question, faults, fix),
     )
+    return worded(result, question.setup)
 
 
 def _backdrop(question: Question, faults: Sequence[Fault], fix: Repair) -> Backdrop:
@@ -104,7 +108,7 @@ def _recommendation(question: Question, fix: Repair) -> Recommendation | None:
     if fix.plan is None or fix.plan.new_driver or question.unknown_card:
         return None
     build, setup = fix.plan.build, question.setup
-    return Recommendation(str(build), shell_for(build, setup).adapted(install_command(build, setup)))
+    return Recommendation(str(build), setup.shell.command(install_step("", build, setup)) or "")
 
 
 def _steps_without_a_fault(
@@ -112,21 +116,23 @@ def _steps_without_a_fault(
 ) -> Sequence[Step]:
     setup = question.setup
     if question.unknown_card:
-        return setup.shell.steps([_ASK_THE_DRIVER])
+        return [_ASK_THE_DRIVER]
     if question.compiles and setup.toolkit and not question.toolkit:
         return ()
     steps = fix.steps if setup.cards or setup.driver or question.compiles else []
     if fix.plan and recommended:
         fits = f"{fix.plan.build}{needs_of(fix.plan.build, setup)}."
         if question.build and any(defect.common for defect in defects_of(question.build, setup.capabilities)):
-            return [Step(f"Uninstall torch, and take {fits}", recommended.command)]
+            return [install_step(f"Uninstall torch, and take {fits}", fix.plan.build, setup)]
         if doubted and setup.cards and question.release.name not in ("", recommended.torch):
             return [
                 *steps,
-                Step(f"If that fails, uninstall torch and take the released build {fits}", recommended.command),
+                install_step(
+                    f"If that fails, uninstall torch and take the released build {fits}", fix.plan.build, setup
+                ),
             ]
         if not question.about_torch and fix.compiled_against:
-            return [*steps, Step(f"The torch that goes with it is {fits}", recommended.command)]
+            return [*steps, install_step(f"The torch that goes with it is {fits}", fix.plan.build, setup)]
     return steps
 
 
@@ -148,7 +154,7 @@ def _finding(fault: Fault, question: Question, steps: Sequence[Step]) -> Finding
         fault.summary,
         next((Location(item.source, item.line) for item in evidence if item.line), None),
         evidence=tuple(dict.fromkeys(evidence)),
-        fix=tuple(steps or setup.shell.steps(setup.steps_for(fault.cause))),
+        fix=tuple(steps or CAUSES[fault.cause].fix),
     )
     if guessed:
         return replace(finding, next="The file allows several versions. `pip show torch` says which one you have.")
@@ -165,8 +171,12 @@ def _all_clear(question: Question, fix: Repair, works: bool | None) -> str:
     if fix.toolkit and tools and question.compiler and takes_the_compiler(question, fix.toolkit, fix.compiled_against):
         tools.append(str(question.compiler))
     if not works:
-        needs = needs_of(question.build, setup).replace(", which", f"torch {question.build}") if question.build else ""
-        return f"{needs}. Add --gpu for a verdict" if needs else "add --gpu NAME for a verdict"
+        needs = question.build and requirements_of(question.build, setup)
+        return (
+            f"torch {question.build} needs {needs}. Add --gpu for a verdict"
+            if needs
+            else "add --gpu NAME for a verdict"
+        )
     if not question.about_torch:
         return f"{' with '.join(tools)} compiles{f' for {cards}' if cards else ''}{beside}"
     if question.release.name or fix.plan is None:
@@ -180,8 +190,8 @@ def _what_is_open(question: Question, fix: Repair, works: bool | None) -> list[s
     """Notes on what the verdict took for granted, and on the builds that it passed over."""
     setup, release, plan = question.setup, question.release, fix.plan
     notes = [f"With no build named, {release.remark}."] if release.remark else []
-    if works and question.build and (needs := needs_of(question.build, setup)):
-        notes.append(f"Not checked: the build{needs.removeprefix(', which')}.")
+    if works and question.build and (needs := requirements_of(question.build, setup)):
+        notes.append(f"Not checked: the build needs {needs}.")
     if plan and works and setup.cards and not release.name and question.about_torch and not setup.driver:
         fitting = (build for build in builds_that_run(setup, ()) if has_python(build, setup.python))
         newest = max(fitting, key=lambda build: (build.torch, build.default))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from cudawhy.knowledge.builds import Build
-from cudawhy.knowledge.card_lookup import card_exactly, nearest_cards
+from cudawhy.knowledge.card_lookup import card_exactly
+from cudawhy.knowledge.card_suggestions import nearest_cards
 from cudawhy.knowledge.cards import Card
 from cudawhy.knowledge.drivers import newest_branch
 from cudawhy.knowledge.tables import dotted, version

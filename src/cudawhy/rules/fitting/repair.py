@@ -1,6 +1,7 @@
 """The smallest change that makes everything fit, and then the other ways."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from cudawhy.knowledge.builds import Build
@@ -9,8 +10,8 @@ from cudawhy.knowledge.tables import dotted
 from cudawhy.knowledge.toolchains import toolkit_serves
 from cudawhy.knowledge.toolkits import Toolkit
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.facts import Topic, Trust
+from cudawhy.model.steps import Advice, Install, Step
 from cudawhy.rules.commands import build_steps, driver_step, needs_of, proof_step, python_for
 from cudawhy.rules.fitting.checks import Fault
 from cudawhy.rules.fitting.question import Question
@@ -57,13 +58,13 @@ def repair(question: Question, faults: Sequence[Fault], edits: Edits | None = No
     if not keeps_torch:
         steps += _edited(question, package or plan.build, edits) if edits else build_steps(plan.build, setup)
     elif plan.new_driver or not faults:
-        steps += setup.shell.steps([proof_step(setup.shell)])
+        steps += [proof_step(setup.shell)]
     if toolkit and question.names_tools:
         steps += _compile_steps(question, faults, toolkit, build)
     if faults and not keeps_torch:
         if question.build and {fault.cause for fault in faults} == {Cause.TOOLKIT_MISMATCH}:
             cuda = dotted(question.build.cuda)
-            steps.append(Step(f"Or keep torch {question.build}, and compile with the CUDA {cuda} toolkit instead."))
+            steps.append(Install(f"Or keep torch {question.build}, and compile with the CUDA {cuda} toolkit instead."))
         steps += keeping_the_version(plan, setup, wish) + ([] if edits else other_ways(plan, setup, wish))
     return Repair(plan, steps, toolkit, build)
 
@@ -76,8 +77,8 @@ def _without_a_plan(question: Question, faults: Sequence[Fault], keeps_torch: bo
         return tools
     proof = [proof_step(setup.shell)] if keeps_torch else []
     if setup.arm:
-        return setup.shell.steps(arm_steps(setup) + proof) + tools
-    return setup.shell.steps(without_a_build(setup, bool(question.release.name)) if faults or not proof else proof)
+        return arm_steps(setup) + proof + tools
+    return without_a_build(setup, bool(question.release.name)) if faults or not proof else proof
 
 
 def _wish(question: Question) -> Wish:
@@ -119,13 +120,15 @@ def _edited(question: Question, build: Build, edits: Edits) -> list[Step]:
     # Where the file itself names the Python, the edits change it.
     if not has_python(build, setup.python) and setup.all(Topic.PYTHON)[0].trust is Trust.FLAG:
         needed = dotted(python_for(build, setup))
-        python = [Step(f"Move the project to Python {needed}: torch {build} has no wheel for {dotted(setup.python)}.")]
+        python = [
+            Install(f"Move the project to Python {needed}: torch {build} has no wheel for {dotted(setup.python)}.")
+        ]
     proof = [] if setup.mentions("container") else [proof_step(setup.shell)]
     aim = f"These steps move the project to torch {build}{needs_of(build, setup)}."
     changes = edits(build)
     if proof and "--project" in (changes[-1].command or ""):
-        proof = [Step(f"{proof[0].text} Run it in the project's folder.", proof[0].command)]
-    return setup.shell.steps([Step(aim), *python, *changes, *proof])
+        proof = [replace(proof[0], text=f"{proof[0].text} Run it in the project's folder.")]
+    return [Advice(aim), *python, *changes, *proof]
 
 
 def _compile_steps(question: Question, faults: Sequence[Fault], toolkit: Toolkit, build: Build | None) -> list[Step]:
@@ -137,7 +140,7 @@ def _compile_steps(question: Question, faults: Sequence[Fault], toolkit: Toolkit
         build = build if question.about_torch else None
         other = toolkit_for(question, build, question.setup.driver, keep=False)
         if other and takes_the_compiler(question, other, build):
-            steps.append(Step(f"Or keep {question.compiler}, and compile with CUDA {dotted(other.cuda)} instead."))
+            steps.append(Install(f"Or keep {question.compiler}, and compile with CUDA {dotted(other.cuda)} instead."))
     return steps
 
 
@@ -146,7 +149,7 @@ def _only_the_compiler(faults: Sequence[Fault]) -> bool:
 
 
 def _as_alternative(step: Step) -> Step:
-    return Step(f"Or {step.text[0].lower()}{step.text[1:]}", step.command)
+    return replace(step, text=f"Or {step.text[0].lower()}{step.text[1:]}")
 
 
 def _toolchain_alone(question: Question, faults: Sequence[Fault]) -> Repair:
@@ -162,7 +165,7 @@ def _toolchain_alone(question: Question, faults: Sequence[Fault]) -> Repair:
     if toolkit is None:
         toolkit = toolkit_for(question, None, ())
         if toolkit is None or drivers.with_cuda(toolkit.cuda, setup.system).empty:
-            return Repair(None, [Step("No one toolkit and driver serve all these cards. Compile for each apart.")])
+            return Repair(None, [Advice("No one toolkit and driver serve all these cards. Compile for each apart.")])
         before = [driver_step(drivers.with_cuda(toolkit.cuda, setup.system), setup)]
     elif asked and {fault.cause for fault in faults} == {Cause.DRIVER_TOO_OLD}:
         lead = f"Or keep CUDA {dotted(asked.cuda)}, and "

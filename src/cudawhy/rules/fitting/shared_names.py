@@ -3,12 +3,13 @@
 from dataclasses import replace
 from itertools import islice, product
 
-from cudawhy.knowledge.card_lookup import chips_of
 from cudawhy.knowledge.cards import Card
+from cudawhy.knowledge.chips import chips_of
 from cudawhy.knowledge.tables import sm
 from cudawhy.model.backdrop import Backdrop
 from cudawhy.model.compatibility import Compatibility, Table
-from cudawhy.model.diagnosis import Confidence, Step
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import Inspect, Step
 from cudawhy.rules.fitting.answer import answer
 from cudawhy.rules.fitting.question import Question
 from cudawhy.rules.fitting.repair import Edits
@@ -69,12 +70,6 @@ def _chip(reading: Card, card: Card) -> str:
 
 
 def _ask_for_the_id(question: Question) -> Step:
-    command = (
-        "nvidia-smi --query-gpu=pci.device_id --format=csv"
-        if question.setup.system == "windows"
-        else "lspci -nn -d 10de:"
-    )
-    shell = question.setup.shell
-    return Step(
-        "Find the card's PCI id, and pass that to --gpu:", f"!{command}" if shell.kind == "notebook" else command
-    )
+    windows = question.setup.system == "windows"
+    command = "nvidia-smi --query-gpu=pci.device_id --format=csv" if windows else "lspci -nn -d 10de:"
+    return question.setup.shell.worded([Inspect("Find the card's PCI id, and pass that to --gpu:", command)])[0]

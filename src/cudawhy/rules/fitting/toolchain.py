@@ -10,8 +10,8 @@ from cudawhy.knowledge.toolchains import CompilerRange, best_toolkit, compilers_
 from cudawhy.knowledge.toolkits import Toolkit, first_toolkit_for, last_toolkit_for, toolkits
 from cudawhy.model.cause import Cause
 from cudawhy.model.compatibility import Toolchain
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.facts import Topic
+from cudawhy.model.steps import EditFile, SetVariable, Step
 from cudawhy.rules.compiling import cuda_home, from_conda, get_compiler, get_toolkit, select_toolkit
 from cudawhy.rules.fitting.checks import Doubt, Fault, Note, Outcome, driver_and_cuda
 from cudawhy.rules.fitting.question import Question
@@ -152,18 +152,18 @@ def toolchain_steps(question: Question, toolkit: Toolkit, build: Build | None) -
     if targets := arch_list(question, toolkit, build):
         variables["TORCH_CUDA_ARCH_LIST"] = targets
     compilers = "" if compiler or not takes.newest else f", and use {takes}"
-    select = select_toolkit(toolkit.cuda, setup, variables, _in_conda(question, toolkit))
     text = f"To compile, delete any old build folder and set these{compilers}."
-    return [*steps, Step(f"{text} CUDA_HOME is the folder above the toolkit's bin.", select)]
+    text += " CUDA_HOME is the folder above the toolkit's bin."
+    return [*steps, select_toolkit(text, toolkit.cuda, setup, variables, _in_conda(question, toolkit))]
 
 
 def toolchain_edits(question: Question, toolkit: Toolkit, build: Build | None) -> list[Step]:
     """The same changes, where a project's file names the toolkit or the architectures."""
-    setup, steps = question.setup, []
+    setup, steps = question.setup, list[Step]()
     comes_with_torch = setup.origins(Topic.TOOLKIT) == setup.origins(Topic.TORCH)  # in one image
     if setup.toolkit and toolkit != question.toolkit and not comes_with_torch:
         (origin,) = setup.origins(Topic.TOOLKIT)
-        steps.append(Step(f"In {origin.source}, line {origin.line}, move to CUDA {dotted(toolkit.cuda)}."))
+        steps.append(EditFile(f"In {origin.source}, line {origin.line}, move to CUDA {dotted(toolkit.cuda)}."))
     archs, ptx = setup.architectures(Topic.EXTENSION_ARCHS)
     kept = {arch for arch in archs if arch in toolkit.archs}
     if kept != set(archs) or any(_architecture_list(question)):
@@ -171,7 +171,7 @@ def toolchain_edits(question: Question, toolkit: Toolkit, build: Build | None) -
         targets = sorted(kept.union(map(version, arch_list(question, toolkit, build).split(";"))) - {()})
         listing = ";".join(map(dotted, targets)) + ("+PTX" if ptx else "")
         text = f"In {origin.source}, line {origin.line}, compile for these cards."
-        steps.append(Step(text, f'TORCH_CUDA_ARCH_LIST="{listing}"'))
+        steps.append(EditFile(text, f'TORCH_CUDA_ARCH_LIST="{listing}"'))
     return steps
 
 
@@ -184,4 +184,4 @@ def by_older_architecture(question: Question, build: Build | None) -> list[Step]
         return []  # its libraries lack the card's generation
     targets = arch_list(question, toolkit, build)
     text = f"Keep the toolkit, and compile for {targets}: that code runs on the card too."
-    return [Step(text, question.setup.shell.setting({"TORCH_CUDA_ARCH_LIST": targets}))]
+    return [SetVariable(text, variables={"TORCH_CUDA_ARCH_LIST": targets})]

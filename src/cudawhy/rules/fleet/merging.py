@@ -5,17 +5,19 @@ from dataclasses import replace
 
 from cudawhy.knowledge.causes import LAYER
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
 from cudawhy.model.fleet import FleetCheckup, Health, NodeResult
 from cudawhy.model.hostlist import folded
+from cudawhy.model.steps import IsolateNode, Rerun, Step
 from cudawhy.rules.fleet.odd_ones import Odd, named, odd_ones
 from cudawhy.rules.fleet.visits import Visit
+from cudawhy.rules.job_commands import worded
 from cudawhy.rules.remedies import with_action
 from cudawhy.rules.scheduling import Scheduler, isolating_steps
+from cudawhy.rules.setup import Setup
 
 _MAX_NOTES = 20
 _MAX_UNEXPLAINED = 20
-_SAID_BY_ISOLATING = "Take the node out of service, and rerun the job on another."
 _NOT_THE_NODES_FAULT = (Cause.GPU_HIDDEN, Cause.GPU_BUSY)
 
 
@@ -34,7 +36,7 @@ def merged(visits: Sequence[Visit], notes: Sequence[str] = ()) -> FleetCheckup:
     ]
     fit = bool(serving) and all(node.state is Health.HEALTHY for node in nodes if not node.cordoned)
     said = [*notes, *(one for one in compared if isinstance(one, str)), *_cordoned(visits), *_equal_notes(serving)]
-    return FleetCheckup(
+    result = FleetCheckup(
         findings,
         tuple(unexplained[:_MAX_UNEXPLAINED]),
         tuple(dict.fromkeys(said)),
@@ -42,6 +44,7 @@ def merged(visits: Sequence[Visit], notes: Sequence[str] = ()) -> FleetCheckup:
         summary=_summary(nodes, serving),
         nodes=nodes,
     )
+    return worded(result, Setup(()))
 
 
 def apart(visits: Sequence[Visit]) -> dict[str, Diagnosis]:
@@ -73,14 +76,14 @@ def _placed(group: Odd, total: int) -> Finding:
     visits, finding = group.visits, with_action(group.finding)
     summary = f"on {named(visits)}, {finding.summary}"
     isolating = _isolating(group, total)
-    own = [step for step in finding.fix if not (isolating and step.text == _SAID_BY_ISOLATING)]
-    fix = (*isolating, *(map(_there, own) if finding.cause is not Cause.NODE_LOST else own))
-    return replace(finding, summary=summary, host=folded(visit.name for visit in visits), fix=fix)
+    own = [step for step in finding.fix if not (isolating and isinstance(step, IsolateNode))]
+    own = own if finding.cause is Cause.NODE_LOST else list(map(_there, own))
+    return replace(finding, summary=summary, host=folded(visit.name for visit in visits), fix=(*isolating, *own))
 
 
 def _there(step: Step) -> Step:
     """The reader sits at a login node, whose own GPUs must not be reset."""
-    local = step.command and step.text.endswith(".") and not step.command.startswith(("srun ", "cudawhy "))
+    local = step.command and step.text.endswith(".") and not isinstance(step, Rerun)
     return replace(step, text=f"{step.text} On the node:") if local else step
 
 

@@ -6,14 +6,15 @@ from typing import NamedTuple
 from cudawhy.knowledge.causes.node import KERNEL_LOG
 from cudawhy.knowledge.tables import version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.fleet import abridged
+from cudawhy.model.steps import Rerun
 from cudawhy.rules.case import Case
 from cudawhy.rules.checking.scene import gpus, seen
 from cudawhy.rules.fleet.visits import Visit
 
 _MAX_GROUPS = 4
-_SAME_EVERYWHERE = (Step("Run every node from the same image or environment."),)
+_SAME_EVERYWHERE = (Rerun("Run every node from the same image or environment."),)
 _TRY_IT = "Run one all_reduce across an odd node and another. NCCL 2.23 and later refuse a peer of another version."
 
 

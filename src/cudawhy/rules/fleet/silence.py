@@ -6,22 +6,27 @@ from dataclasses import replace
 from cudawhy.knowledge.causes import CAUSES, LAYER
 from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Fact
 from cudawhy.model.machine import NO_DRIVER_IN_THE_POD, Node
+from cudawhy.model.steps import Inspect
 from cudawhy.rules.checking.scene import scheduler_of, seen
 from cudawhy.rules.diagnose import diagnose
+from cudawhy.rules.job_commands import worded
+from cudawhy.rules.setup import Setup
 
 _ASK = {
     "slurm": "Ask Slurm about it: `sinfo -R`, and `scontrol show node` with its name.",
     "kubernetes": "Ask Kubernetes about it: `kubectl describe node` with its name.",
     "ray": "Ask Ray about it: `ray status -v`, and raylet.out among that node's logs.",
 }
-_LOOK = Step("If you can log in to it, see whether its driver answers. Else reboot it.", "timeout 60 nvidia-smi")
-_LAST_WORDS = Step(
+_LOOK = Inspect("If you can log in to it, see whether its driver answers. Else reboot it.", "timeout 60 nvidia-smi")
+_LAST_WORDS = Inspect(
     "If it has restarted, read the kernel's last words. Run this there.", "sudo journalctl -k -b -1 | cudawhy"
 )
-_ITS_DAEMON = Step("If you can log in to it, see whether slurmd runs there. Else reboot it.", "systemctl status slurmd")
+_ITS_DAEMON = Inspect(
+    "If you can log in to it, see whether slurmd runs there. Else reboot it.", "systemctl status slurmd"
+)
 # These say nothing against the node itself.
 _NOT_ASKED = {"unstarted": "the probe could not be started", "unread": "the probe's answer could not be fetched"}
 _GIVE_THE_POD_THE_DRIVER = (
@@ -42,7 +47,7 @@ def unanswered(node: Node, printed: Sequence[Fact]) -> Checkup:
         said = " ".join(node.said.splitlines()[-3:]).rstrip(".")
         return Checkup(works=None, summary=f"{_NOT_ASKED[node.silence]} ({said}), so the node was not checked")
     finding = explained[0] if explained else _lost(node)
-    return Checkup((finding,), works=False, summary=finding.summary)
+    return worded(Checkup((finding,), works=False, summary=finding.summary), Setup(()))
 
 
 def _lost(node: Node) -> Finding:

@@ -4,8 +4,8 @@ import re
 
 from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.causes.entry import UNINSTALL_TORCH
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.pins import Format, Install, Project, Tool
+from cudawhy.model.steps import Step
 from cudawhy.rules.repinning.pip import index_option
 
 

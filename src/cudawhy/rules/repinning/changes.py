@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from cudawhy.knowledge.builds import Build, builds
 from cudawhy.knowledge.tables import Version, dotted
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.pins import FAMILY, Format, Install, Project, Request, Tool
+from cudawhy.model.steps import Step
 from cudawhy.model.text import one_line
 from cudawhy.rules.pinned.following import BOUND_TO_TORCH, counterpart, from_manifest, installs, pins_of
 from cudawhy.rules.pinned.releases import admitted, pythons_for, tag_of

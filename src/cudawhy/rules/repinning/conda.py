@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.tables import dotted
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.pins import COMPANIONS, FAMILY, Pin, Request, Spot, Syntax
+from cudawhy.model.steps import Step
 from cudawhy.rules.pinned.conda import ALIASES, SELECTORS, build_pattern, channel_name, selector
 from cudawhy.rules.repinning.edit import Add, Delete, Edit, beside, wanted_versions
 from cudawhy.rules.repinning.pip import arguments, repinned

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.tables import dotted
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.pins import Spot, Syntax
+from cudawhy.model.steps import Step
 from cudawhy.model.text import one_line
 
 END = 10**9

@@ -7,8 +7,8 @@ from dataclasses import replace
 from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.indexes import FIRST_IN_AN_INDEX, index_url, install_source, is_tagged, pip_requirements
 from cudawhy.knowledge.tables import Version
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.pins import FAMILY, Index, Pin, Request, Role, Spot, Syntax
+from cudawhy.model.steps import Step
 from cudawhy.rules.pinned.offers import is_pypi, is_pytorch, may_hold_torch
 from cudawhy.rules.pinned.releases import admits
 from cudawhy.rules.pinned.wheels import searched

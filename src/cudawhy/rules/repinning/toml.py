@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.indexes import index_url
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.pins import FAMILY, Pin, Project, Request, Role, Syntax, Tool, Variant
+from cudawhy.model.steps import Step
 from cudawhy.model.text import one_line
 from cudawhy.rules.repinning.edit import END, Add, Edit, Replace, beside, wanted_versions
 from cudawhy.rules.repinning.pip import frozen_dependencies, is_plain, repinned

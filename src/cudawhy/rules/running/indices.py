@@ -2,8 +2,8 @@
 
 import re
 
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.observations import Refusal
+from cudawhy.model.steps import Step
 from cudawhy.rules.running.patterns import (
     NO_LABEL,
     RESIZE,

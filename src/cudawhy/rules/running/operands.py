@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.observations import Failure, Incident, LargeProduct, Operand
+from cudawhy.model.steps import Step
 from cudawhy.rules.math_libraries import INT_MAX
 from cudawhy.rules.running import shapes
 from cudawhy.rules.running.indices import shorten

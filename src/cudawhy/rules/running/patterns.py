@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.observations import Refusal
+from cudawhy.model.steps import Step
 from cudawhy.rules.running.wording import shown, sizes
 
 NO_LABEL = (-100, -1, 255, 65535)

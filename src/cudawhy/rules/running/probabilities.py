@@ -1,7 +1,7 @@
 """Reads the pattern in refused probabilities."""
 
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.observations import Refusal
+from cudawhy.model.steps import Step
 from cudawhy.rules.running.patterns import FIND_THE_NAN, Reading, first_shape, range_now, share
 from cudawhy.rules.running.wording import shown
 

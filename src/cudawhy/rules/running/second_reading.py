@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from cudawhy.knowledge.causes import LAYER
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Diagnosis, Step
+from cudawhy.model.diagnosis import Confidence, Diagnosis
 from cudawhy.model.observations import Failure, Limit, Rehearsed, Watched
+from cudawhy.model.steps import Inspect, Rerun
 from cudawhy.rules.guard_advice import GUARDED
 
 _NEEDS_A_GPU = re.compile(
@@ -44,7 +45,10 @@ def _without_this_machine(diagnosis: Diagnosis, fatal: Sequence[Failure], gpus: 
     first = next(iter(diagnosis.findings), None)
     if first and first.cause is Cause.DEVICE_INDEX_INVALID:
         summary = f"the program asks for a GPU that is not among the {gpus} of this rehearsal"
-        fix = (*first.fix[1:], Step("If the job will have more, rehearse with --gpus N."))
+        fix = (
+            *(step for step in first.fix if not isinstance(step, Inspect)),
+            Rerun("If the job will have more, rehearse with --gpus N."),
+        )
         return Diagnosis((replace(first, confidence=Confidence.CERTAIN, summary=summary, fix=fix, next=None),))
     refused = [failure for failure in fatal if _NEEDS_A_GPU.search(failure.message)]
     if refused or (first and LAYER[first.cause] in ("install", "node") and first.cause not in _OF_THE_ENVIRONMENT):

@@ -3,8 +3,8 @@
 from math import prod
 from typing import NamedTuple
 
-from cudawhy.model.diagnosis import Step
 from cudawhy.model.observations import Module, Operand
+from cudawhy.model.steps import Step
 from cudawhy.rules.running.wording import layer, sizes
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.observations import Incident, Module, Number, Operand
+from cudawhy.model.steps import Step
 
 SEEN = "seen"  # the source of evidence that is no line of any file
 

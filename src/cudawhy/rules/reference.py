@@ -3,10 +3,11 @@
 import re
 
 from cudawhy.knowledge.causes import CAUSES, LAYER
-from cudawhy.knowledge.causes.entry import CauseInfo, filled
+from cudawhy.knowledge.causes.entry import CauseInfo
 from cudawhy.knowledge.codes import error_codes, xid_codes, xid_name
 from cudawhy.model.errors import InputError
 from cudawhy.model.reference import CauseEntry, CodeEntry, Reference, Remedy
+from cudawhy.rules.shell import Shell
 
 
 def reference_for(name: str) -> Reference:
@@ -17,10 +18,7 @@ def reference_for(name: str) -> Reference:
 
 
 def _entry(info: CauseInfo) -> CauseEntry:
-    fix = (
-        Remedy(one.text, one.command and filled(one.command), tuple(system.value for system in one.on) or None)
-        for one in info.fix
-    )
+    fix = (Remedy(one.text, Shell().command(one), tuple(system.value for system in one.on) or None) for one in info.fix)
     return CauseEntry(info.cause, LAYER[info.cause], info.meaning, tuple(fix), info.next)
 
 

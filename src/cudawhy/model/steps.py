@@ -1,0 +1,107 @@
+"""The steps of a fix. A step's class is its kind.
+
+A rule writes its command for bash, with `{pip}` for the installer. `Shell` words it for the user, once, at the end.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, ClassVar
+
+
+class Platform(str, Enum):
+    LINUX = "Linux"
+    WINDOWS = "Windows"
+    WSL = "WSL"
+    CONTAINER = "container"
+    COLAB = "Colab"
+
+
+LINUX, WINDOWS, WSL, CONTAINER, COLAB = ((platform,) for platform in Platform)
+POSIX = LINUX + WSL + CONTAINER
+
+
+def internal(default: object = None) -> Any:
+    """A field that is for cudawhy's own stages, and so is left out of the JSON document."""
+    return field(default_factory=lambda: default, kw_only=True, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    command: str | None = None
+    on: Sequence[Platform] = internal(())  # everywhere, if empty
+    variables: Mapping[str, str | None] = internal({})  # set for the command, or else for the shell; None unsets
+    first_on_path: str = internal("")
+    folder: str = internal("")  # where the command runs
+    terminal: bool = internal(False)  # a notebook's cell cannot do it
+    root: bool = internal(False)  # where the command does not show that
+    new_python: tuple[int, ...] = internal(())  # of the environment that the fix makes, if the step acts on that
+    interpreter: str | None = internal()  # the one that it acts on; known once it is worded
+
+    in_shell: ClassVar[bool] = True
+
+    def holds_on(self, platform: Platform) -> bool:
+        return not self.on or platform in self.on
+
+    @property
+    def needs_root(self) -> bool:
+        return self.root or (self.in_shell and "sudo" in (self.command or "").split())
+
+
+class Install(Step):
+    """Adds, removes or rebuilds software."""
+
+
+class UpdateDriver(Install):
+    pass
+
+
+class SetVariable(Step):
+    pass
+
+
+class EditFile(Step):
+    """Its command is the file's new text."""
+
+    in_shell = False
+
+
+class ChangeCode(Step):
+    """Its command is Python, for the user's program."""
+
+    in_shell = False
+
+
+class OperateNode(Step):
+    """Changes the machine, or its place in the cluster."""
+
+
+class ResetGpu(OperateNode):
+    pass
+
+
+class IsolateNode(OperateNode):
+    pass
+
+
+class Rerun(Step):
+    """Starts the job again: elsewhere, afresh or with other options."""
+
+
+class Inspect(Step):
+    """Shows something, and changes nothing."""
+
+
+class PrintValue(Inspect):
+    """Its command is Python, for the user's program."""
+
+    in_shell = False
+
+
+class Advice(Step):
+    """Gives no action of its own: a warning, or the aim of the next steps."""
+
+
+class KernelLogAdvice(str):
+    """A next step that reads Linux's kernel log, so that Windows needs another."""

@@ -10,13 +10,12 @@ from cudawhy.model.wording import counted
 from cudawhy.rules.case import as_evidence
 from cudawhy.rules.cluster.hosts import Hosts, is_address
 from cudawhy.rules.cluster.job import Job
-from cudawhy.rules.cluster.outcomes import FOLLOWED, Fate, Outcome
+from cudawhy.rules.cluster.outcomes import FOLLOWED, Fate, ProcessEnd
 from cudawhy.rules.cluster.recorder import LOOK_AT_THE_RANK, suspects_in
 from cudawhy.rules.cluster.suspects import Manner, Suspects, named
 
 _OWN_TIMEOUT = re.compile(r"Watchdog caught|Timed out waiting|before timing out|from this local rank")
-_TOLD_OF_A_TIMEOUT = re.compile(r"dump signal")
-_STUCK_WATCHDOG = re.compile(r"watchdog got stuck|[Hh]eartbeat monitor timed out")
+_BYSTANDER = re.compile(r"dump signal|watchdog got stuck|[Hh]eartbeat monitor timed out")
 _CALL = re.compile(r"SeqNum=(\d+), OpType=(\w+)")
 _PEER = re.compile(r"(?:from|remote) peer ([\w.-]+)<|by peer \[([\d.]+)\]|[Cc]onnect to ([\d.]+)<")
 
@@ -27,13 +26,14 @@ def absentees_of(job: Job, hosts: Hosts) -> Suspects | None:
         return recorded
     if not job.outcomes.having(*FOLLOWED):
         return recorded
-    told = _named_by_torch(job) or _behind_in_count(job) or _in_another_call(job)
-    silent = _silent(job)
-    if told and silent and silent.host and told.ranks and set(told.ranks) < set(silent.ranks):
-        return replace(silent, evidence=(*told.evidence, *silent.evidence))
-    if told or (recorded and (recorded.ranks or (job.recordings[1:] and len(job.recordings) >= len(job.ranks)))):
-        return told or recorded
-    return silent or _named_peer(job, hosts) or recorded or _unheard(job)
+    if told := _named_by_torch(job) or _behind_in_count(job) or _in_another_call(job):
+        silent = _silent(job)
+        if silent and silent.host and set() < set(told.ranks) < set(silent.ranks):
+            return replace(silent, evidence=(*told.evidence, *silent.evidence))
+        return told
+    if recorded and (recorded.ranks or len(job.recordings) >= max(len(job.ranks), 2)):
+        return recorded
+    return _silent(job) or _named_peer(job, hosts) or recorded or _unheard(job)
 
 
 def _named_by_torch(job: Job) -> Suspects | None:
@@ -104,14 +104,16 @@ def _quiet_ranks(job: Job) -> list[int] | None:
     labelled = {log.name.stem for log in job.logs if log.stated_ranks}
     if job.all(Elision) or stems - labelled or all(one.who.rank is None for one in victims):
         return None
-    texts = _timeouts(job)
-    waited = {one.who.rank for one in victims}
-    if any(_OWN_TIMEOUT.search(text) for own in texts.values() for text in own):
-        for rank, own in texts.items():
-            bystander = all(_TOLD_OF_A_TIMEOUT.search(text) or _STUCK_WATCHDOG.search(text) for text in own)
-            waited -= {rank} if bystander and not any(map(_OWN_TIMEOUT.search, own)) else set()
+    waited = {one.who.rank for one in victims} - _bystanders(job)
     waited |= {rank for rank, said in job.last_words.items() if _OWN_TIMEOUT.search(said.text)}
     return [rank for rank in job.ranks if rank not in waited]
+
+
+def _bystanders(job: Job) -> set[int]:
+    """Beside ranks that timed out, those that only heard of it, or whose watchdog was stuck."""
+    texts = _timeouts(job)
+    others = {rank: own for rank, own in texts.items() if not any(map(_OWN_TIMEOUT.search, own))}
+    return {rank for rank, own in others.items() if len(others) < len(texts) and all(map(_BYSTANDER.search, own))}
 
 
 def _silent(job: Job) -> Suspects | None:
@@ -121,17 +123,24 @@ def _silent(job: Job) -> Suspects | None:
     if not quiet:
         return None
     # A rank that the launcher ended may have been a moment from its own timeout.
-    if len(quiet) > 1 and (left := [rank for rank in quiet if _left_by_itself(job, rank)]):
-        quiet = left if len(left) == 1 else quiet
+    left = [rank for rank in quiet if rank in job.by_rank and job.by_rank[rank].fate in (Fate.EXITED, Fate.FINISHED)]
+    return _silence_of(left if len(left) == 1 else quiet, job)
+
+
+def _silence_of(quiet: list[int], job: Job) -> Suspects | None:
+    """None where they are too many, or the job too small, for their silence to mean anything."""
     hosts = {job.seat(rank).host for rank in quiet}
-    host = min(hosts) if len(hosts) == 1 and None not in hosts else None  # type: ignore[type-var]
+    host = hosts.pop() if len(hosts) == 1 else None
     heard = all(rank in job.last_words or rank in job.by_rank for rank in quiet)
-    whole = host is not None and len(quiet) > 1 and quiet == job.roster.ranks_on(host)
+    whole = len(quiet) > 1 and quiet == job.roster.ranks_on(host)
     logged = heard or any(log.host == host for log in job.logs if host)
-    if len(quiet) > max(len(job.ranks) // (4 if heard else 8), 1) and not (whole and logged):
+    many = len(quiet) > max(len(job.ranks) // (4 if heard else 8), 1)
+    if (many and not (whole and logged)) or (not logged and len(job.ranks) < 3):
         return None
-    if not logged and len(job.ranks) < 3:
-        return None
+    return _silent_suspects(quiet, host if whole else None, heard, job)
+
+
+def _silent_suspects(quiet: list[int], host: str | None, heard: bool, job: Job) -> Suspects:
     others = counted(len(job.ranks) - len(quiet), "other rank")
     said = job.last_words.get(quiet[0])
     evidence = [as_evidence(said, f"the last line of rank {quiet[0]}")] if said else []
@@ -140,46 +149,47 @@ def _silent(job: Job) -> Suspects | None:
         evidence.append(as_evidence(outcome.exit.origin, f"this is rank {quiet[0]}"))
     if outcome and outcome.fate is Fate.FINISHED:
         summary = f"{named(quiet)} had finished while {others} still waited"
-    elif whole:
+    elif host:
         summary = f"all of {host} ({named(quiet)}) went silent, and {others} waited"
     else:
         summary = f"{named(quiet)} {'went silent' if heard else 'printed nothing here'}, and {others} waited"
-    return Suspects(tuple(quiet), summary, tuple(evidence), LOOK_AT_THE_RANK, host=host if whole else None)
+    return Suspects(tuple(quiet), summary, tuple(evidence), LOOK_AT_THE_RANK, host=host)
 
 
 def _outlived_a_victim(job: Job) -> set[int | None]:
     """The ranks that a launcher ended because a neighbour had lost a peer, so that they were not that peer."""
 
-    def launcher(one: Outcome) -> object:
+    def launcher(one: ProcessEnd) -> object:
         return one.exit and (one.exit.origin.log, one.exit.origin.task, one.who.host)
 
     bereaved = set(map(launcher, job.outcomes.having(Fate.ORPHANED))) - {None}
     return {one.who.rank for one in job.outcomes.having(Fate.ENDED) if launcher(one) in bereaved}
 
 
-def _left_by_itself(job: Job, rank: int) -> bool:
-    return rank in job.by_rank and job.by_rank[rank].fate in (Fate.EXITED, Fate.FINISHED)
-
-
 def _named_peer(job: Job, hosts: Hosts) -> Suspects | None:
     """Several hosts complain of one and the same other."""
     lost = [(one, found) for one in job.outcomes.having(*FOLLOWED) if (found := _PEER.search(one.origin.text))]
-    peers = [(one, hosts.name_of(found[1] or found[2] or found[3])) for one, found in lost]
-    for peer, _ in Counter(peer for _, peer in peers).most_common(1):
-        outside = [(one, other) for one, other in peers if one.who.host != peer]
-        complaining = {one.who.host for one, _ in outside}
-        of_others = {one.who.host for one, other in outside if other != peer}
-        if peer and is_address(peer) and len(of_others) == 1 and len(complaining) > 2:
-            # One host that cannot reach the others is the one that they know by its address.
-            (peer,) = of_others if all(other != peer for one, other in outside if one.who.host in of_others) else {None}
-            outside = [(one, peer) for one, _ in outside if one.who.host != peer]
-            complaining, of_others = complaining - of_others, set()
-        if peer and len(complaining) > 1 and not of_others:
-            summary = f"{counted(len(complaining), 'host')} lost their link to {peer}, and to no other"
-            step = f"Pass the logs and `dmesg -T` of {peer}, and check its ports with `ibstat`."
-            evidence = (as_evidence(outside[0][0].origin, repeats=len(outside) - 1),)
-            return Suspects(tuple(job.roster.ranks_on(peer)), summary, evidence, step, host=peer)
-    return None
+    peer, complaints = _common_peer([(one, hosts.name_of(found[1] or found[2] or found[3])) for one, found in lost])
+    complaining = {one.who.host for one in complaints}
+    if not peer or len(complaining) < 2:
+        return None
+    summary = f"{counted(len(complaining), 'host')} lost their link to {peer}, and to no other"
+    step = f"Pass the logs and `dmesg -T` of {peer}, and check its ports with `ibstat`."
+    evidence = (as_evidence(complaints[0].origin, repeats=len(complaints) - 1),)
+    return Suspects(tuple(job.roster.ranks_on(peer)), summary, evidence, step, host=peer)
+
+
+def _common_peer(peers: list[tuple[ProcessEnd, str | None]]) -> tuple[str | None, list[ProcessEnd]]:
+    """Of processes with the peer that each lost: the host that all the others name, and those others."""
+    peer = Counter(peer for _, peer in peers).most_common(1)[0][0] if peers else None
+    outside = [(one, other) for one, other in peers if one.who.host != peer]
+    of_others = {one.who.host for one, other in outside if other != peer}
+    complaints = [one for one, _ in outside if one.who.host not in of_others]
+    if not peer or not of_others:
+        return peer, complaints
+    # One host that cannot reach the others is the one that they know by its address.
+    alone = len(of_others) == 1 and all(other != peer for one, other in outside if one.who.host in of_others)
+    return of_others.pop() if alone and is_address(peer) else None, complaints
 
 
 def _unheard(job: Job) -> Suspects | None:

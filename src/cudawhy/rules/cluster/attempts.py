@@ -1,6 +1,6 @@
 """Keeps a job's last attempt: of the folders that a launcher makes for each, and of the logs that it appends to."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from cudawhy.knowledge.messages.entry import Role
@@ -23,7 +23,7 @@ def last_attempt(logs: Sequence[Log]) -> tuple[list[Log], list[Log]]:
     for log in logs:
         last = latest[log.name.stem] if "attempt" not in log.name.path.lower() or not numbers else numbers[-1]
         if log.name.attempt is None or log.name.attempt == last:
-            start = _start_of_last(log)
+            start = _Restarts(log).last
             several = bool(start) and _is_another_node(log, start)
             start = 0 if several else start
             kept.append(_joined_up(_part(log, start, None), several))
@@ -43,9 +43,8 @@ def _part(log: Log, start: int, end: int | None) -> Log:
     facts = [fact for fact in log.facts if within(fact) or (end is None and is_about_the_node(fact))]
     placed_again = any(isinstance(one, Placement) and within(one) for one in log.sightings)
     lasting = (Extent, Managed, Alias) if placed_again else (Extent, Managed, Alias, Placement)
-    return replace(
-        log, facts=facts, sightings=[one for one in log.sightings if within(one) or isinstance(one, lasting)]
-    )
+    sightings = [one for one in log.sightings if within(one) or isinstance(one, lasting)]
+    return replace(log, facts=facts, sightings=sightings)
 
 
 def _is_trouble(one: Moment | Sighting) -> bool:
@@ -63,76 +62,95 @@ def _launcher_of(one: Exit) -> Hashable:
     origin = one.origin
     own_pid = origin.text.partition(" torch/")[0].rpartition(" ")[2] if " torch/" in origin.text else None
     told_apart = own_pid or origin.task is not None or origin.host
-    return (
-        (one.teller, own_pid, origin.task, origin.host) if one.teller is Teller.FIRST_FAILURE and told_apart else None
-    )
+    first = one.teller is Teller.FIRST_FAILURE
+    return (one.teller, own_pid, origin.task, origin.host) if first and told_apart else None
 
 
-def _start_of_last(log: Log) -> int:
-    """torchrun restarts its workers without a word, so a restart shows only in what happens twice."""
-    if not any(map(_is_trouble, log.facts)) and not log.all(Exit):
-        return 0
-    start, fresh, troubled, progress = 0, None, False, []
-    pids: dict[Hashable, int] = {}
-    reported: dict[Hashable, int] = {}
-    failed: set[int] = set()
-    for one in sorted([*log.facts, *log.sightings], key=lambda one: one.origin.position):
-        at, rank = one.origin.position, one.origin.rank if one.origin.stated else log.name.rank
-        if isinstance(one, Placement) and one.pid and (one.rank, one.local_rank) != (None, None):
+class _Restarts:
+    """Follows a log in order. torchrun restarts its workers without a word, so that shows only in what comes twice."""
+
+    def __init__(self, log: Log) -> None:
+        self.last = 0  # where the last attempt starts
+        self._suspected: int | None = None  # a start that nothing has confirmed yet
+        self._troubled = False
+        self._progress: list[int] = []  # since the last trouble
+        self._pids: dict[Hashable, int] = {}
+        self._reported: dict[Hashable, int] = {}
+        self._failed: set[int] = set()
+        for one in sorted([*log.facts, *log.sightings], key=lambda one: one.origin.position):
+            if isinstance(one, Placement):
+                self._take_placement(one)
+            elif _is_trouble(one):
+                self._take_trouble(one, one.origin.rank if one.origin.stated else log.name.rank)
+            elif isinstance(one, Milestone):
+                self._take_milestone(one)
+
+    def _confirm(self) -> None:
+        if self._suspected:
+            self.last, self._suspected, self._troubled = self._suspected, None, False
+            self._reported, self._failed = {}, set()
+
+    def _take_placement(self, one: Placement) -> None:
+        if one.pid and (one.rank, one.local_rank) != (None, None):
             place = (one.host, one.gpu) if one.in_group else (one.rank, one.host, one.local_rank)
-            again, pids[place] = pids.get(place, one.pid) != one.pid, one.pid
-            if troubled and (again or (one.rank in failed and not one.in_group)):
-                fresh = fresh or at
-        elif isinstance(one, Milestone) and one.event is Event.LAUNCH and troubled:
-            fresh = fresh or at
-        elif isinstance(one, Milestone) and one.event in (Event.PROGRESS, Event.FINISH):
-            progress.append(at)
-            if fresh and (len(progress) >= _PROGRESS_LINES or one.event is Event.FINISH):
-                start, fresh, troubled, reported, failed = fresh, None, False, {}, set()
-        elif _is_trouble(one):
-            launcher = _launcher_of(one) if isinstance(one, Exit) else None
-            if launcher in reported and not fresh:
-                fresh = max(reported.values()) + 1
-            elif rank in failed and len(progress) >= _PROGRESS_LINES and isinstance(one, Signal | Traceback):
-                fresh = fresh or progress[0]
-            if fresh:
-                start, fresh, reported, failed = fresh, None, {}, set()
-            reported |= {launcher: at} if launcher else {}
-            failed |= {rank} if rank is not None and not isinstance(one, Exit) else set()
-            troubled, progress = True, []
-    return start
+            again, self._pids[place] = self._pids.get(place, one.pid) != one.pid, one.pid
+            if self._troubled and (again or (one.rank in self._failed and not one.in_group)):
+                self._suspected = self._suspected or one.origin.position
+
+    def _take_milestone(self, one: Milestone) -> None:
+        if one.event is Event.LAUNCH and self._troubled:
+            self._suspected = self._suspected or one.origin.position
+        elif one.event in (Event.PROGRESS, Event.FINISH):
+            self._progress.append(one.origin.position)
+            if len(self._progress) >= _PROGRESS_LINES or one.event is Event.FINISH:
+                self._confirm()
+
+    def _take_trouble(self, one: Moment | Sighting, rank: int | None) -> None:
+        launcher = _launcher_of(one) if isinstance(one, Exit) else None
+        if launcher in self._reported:
+            self._suspected = self._suspected or max(self._reported.values()) + 1
+        elif rank in self._failed and len(self._progress) >= _PROGRESS_LINES and isinstance(one, Signal | Traceback):
+            self._suspected = self._suspected or self._progress[0]
+        self._confirm()
+        self._reported |= {launcher: one.origin.position} if launcher else {}
+        self._failed |= {rank} if rank is not None and not isinstance(one, Exit) else set()
+        self._troubled, self._progress = True, []
 
 
 def _is_another_node(log: Log, start: int) -> bool:
     """`cat` and `kubectl logs -l` put one node's log after another's, which looks like a restart."""
     launches = [fact.origin for fact in log.all(Milestone) if fact.event is Event.LAUNCH and fact.origin.host]
-    pods = [{origin.host for origin in launches if (origin.position >= start) is late} for late in (False, True)]
-    firsts = [
-        (one.origin.position, one.rank - one.local_rank)
-        for one in log.all(Exit)
-        if one.rank is not None and one.local_rank is not None
-    ]
+    exits = [(one.origin.position, one.rank, one.local_rank) for one in log.all(Exit)]
+    firsts = [(at, rank - local) for at, rank, local in exits if rank is not None and local is not None]
     placed = [(one.origin.position, one.rank) for one in log.all(Placement) if one.rank is not None and one.pid]
-    ranks = [{rank for at, rank in (*firsts, *placed) if (at >= start) is late} for late in (False, True)]
-    if all(ranks):
-        return ranks[0].isdisjoint(ranks[1])
-    return all(pods) and pods[0].isdisjoint(pods[1])
+    for before, after in _split_at(start, firsts + placed), _split_at(start, ((o.position, o.host) for o in launches)):
+        if before and after:
+            return before.isdisjoint(after)
+    return False
 
 
 def _joined_up(log: Log, several: bool) -> Log:
     """One node's launcher may sum up, or start, before another's ranks have spoken. That ends no run."""
-    ends = [fact for fact in log.facts if _ends_a_launcher(fact)]
-    at = min((fact.origin.position for fact in ends), default=0)
-    errors = [fact.origin for fact in log.facts if ends and _is_trouble(fact) and fact.origin.stated]
-    before, after = ({origin.rank for origin in errors if (origin.position > at) is late} for late in (False, True))
+    if not (several or _has_other_launchers(log)):
+        return log
+    facts = (fact for fact in log.facts if not (several and isinstance(fact, Milestone) and fact.event is Event.LAUNCH))
+    return replace(log, facts=[fact for fact in facts if not _ends_a_launcher(fact)])
+
+
+def _has_other_launchers(log: Log) -> bool:
+    if not (ends := [fact.origin.position for fact in log.facts if _ends_a_launcher(fact)]):
+        return False
+    errors = ((one.origin.position, one.origin.rank) for one in log.facts if _is_trouble(one) and one.origin.stated)
+    before, after = _split_at(min(ends) + 1, errors)
     launchers = {_launcher_of(one) for one in log.all(Exit) if one.teller is Teller.ROOT_CAUSE}
     launchers |= {one.origin.host for one in log.all(Exit) if one.teller is Teller.OTHER and one.origin.host}
-    if several or len(launchers) > 1 or (after and before.isdisjoint(after)):
-        facts = (
-            fact for fact in log.facts if not (several and isinstance(fact, Milestone) and fact.event is Event.LAUNCH)
-        )
-        return replace(log, facts=[fact for fact in facts if not _ends_a_launcher(fact)])
-    return log
+    return len(launchers) > 1 or (bool(after) and before.isdisjoint(after))
+
+
+def _split_at(start: int, values: Iterable[tuple[int, Hashable]]) -> tuple[set[Hashable], set[Hashable]]:
+    """The values whose positions lie before the start, and the others."""
+    placed = list(values)
+    return {value for at, value in placed if at < start}, {value for at, value in placed if at >= start}
 
 
 def _ends_a_launcher(fact: Moment) -> bool:

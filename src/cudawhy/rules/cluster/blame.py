@@ -11,14 +11,14 @@ from cudawhy.model.sightings import Teller
 from cudawhy.model.steps import Inspect, Rerun, Step
 from cudawhy.rules.case import Case, as_evidence, distinct
 from cudawhy.rules.cluster.job import Job
-from cudawhy.rules.cluster.outcomes import FOLLOWED, OWN, Fate, Outcome
+from cudawhy.rules.cluster.outcomes import FOLLOWED, OWN, Fate, ProcessEnd
 from cudawhy.rules.cluster.suspects import Manner, Suspects
 
 _OF_VICTIMS = (Cause.COLLECTIVE_TIMEOUT, Cause.NETWORK_FAILURE)
 _SIGNALS = {-4: "an illegal instruction", -6: "an abort", -8: "an arithmetic fault", -11: "a segmentation fault"}
 
 
-def culprits_of(job: Job) -> list[Outcome]:
+def culprits_of(job: Job) -> list[ProcessEnd]:
     """The processes that failed by themselves. An error with no label goes to the rank that its launcher names."""
     own = job.outcomes.having(*OWN)
     if any(one.error for one in own):  # whoever was killed beside them was killed in the tear-down
@@ -34,11 +34,11 @@ def culprits_of(job: Job) -> list[Outcome]:
     return own
 
 
-def _told_first(one: Outcome) -> bool:
+def _told_first(one: ProcessEnd) -> bool:
     return one.exit is not None and one.exit.teller is Teller.FIRST_FAILURE
 
 
-def _identified(one: Outcome, job: Job) -> list[Outcome]:
+def _identified(one: ProcessEnd, job: Job) -> list[ProcessEnd]:
     if one.who.rank is not None or one.error is None:
         return [one]
     label, host = one.who.label, one.who.host
@@ -54,7 +54,7 @@ def _identified(one: Outcome, job: Job) -> list[Outcome]:
     return [replace(one, who=other.who, exit=other.exit) for other in left] or [one]
 
 
-def seated(finding: Finding, job: Job, culprits: Sequence[Outcome], suspects: Suspects | None) -> Finding:
+def seated(finding: Finding, job: Job, culprits: Sequence[ProcessEnd], suspects: Suspects | None) -> Finding:
     cited = {(line.source, line.line) for line in finding.evidence if not line.is_consequence}
     if culprits:
         keys = {_key(one) for one in culprits if (one.origin.source, one.origin.line) in cited}
@@ -84,7 +84,7 @@ def seated(finding: Finding, job: Job, culprits: Sequence[Outcome], suspects: Su
     )
 
 
-def _key(one: Outcome) -> object:
+def _key(one: ProcessEnd) -> object:
     return one.error.key if isinstance(one.error, Signal) else one.fate
 
 
@@ -142,7 +142,7 @@ def _remedy_for_a_hang(suspects: Suspects, left: bool) -> tuple[list[Step] | Non
 
 
 def without_a_word(
-    culprits: Sequence[Outcome], findings: list[Finding], case: Case
+    culprits: Sequence[ProcessEnd], findings: list[Finding], case: Case
 ) -> tuple[list[Finding], list[Evidence]]:
     """For ranks that died with no error of their own: the findings, and what stays unexplained."""
     killed = [one for one in culprits if one.fate is Fate.KILLED]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 _NAMELESS = ("localhost", "127.0.0.1", "0.0.0.0", "unknown", "none")
 _ADDRESS = re.compile(r"[\d.]+|[0-9a-f]{56}")
@@ -12,6 +13,7 @@ def is_address(host: str) -> bool:
     return bool(_ADDRESS.fullmatch(host))
 
 
+@lru_cache(maxsize=256)
 def key_of(name: str) -> str:
     return name if is_address(name) else name.lower().partition(".")[0]
 
@@ -39,9 +41,8 @@ class Hosts:
             return
         self._spelled.setdefault(key_of(name), name)
         self.add(host, official=not is_address(name))
-        if key_of(name) == key_of(host) or self.name_of(host) == self.name_of(name):
-            return
-        self._stands_for.setdefault(key_of(name), key_of(host))
+        if self.name_of(host) != self.name_of(name):
+            self._stands_for.setdefault(key_of(name), key_of(host))
 
     def name_of(self, name: str | None) -> str | None:
         if not name or (key := key_of(name)) in _NAMELESS:

@@ -12,7 +12,7 @@ from cudawhy.model.recording import Recording
 from cudawhy.model.sightings import Placement, Voice
 from cudawhy.rules.cluster.attempts import last_attempt
 from cudawhy.rules.cluster.hosts import Hosts, is_address, may_be_same
-from cudawhy.rules.cluster.outcomes import FOLLOWED, OWN, Fate, Outcome, Outcomes
+from cudawhy.rules.cluster.outcomes import FOLLOWED, OWN, Fate, ProcessEnd, ProcessEnds
 from cudawhy.rules.cluster.recorder import with_failed_calls
 from cudawhy.rules.cluster.roster import Roster, Seat
 from cudawhy.rules.cluster.shelf import Log
@@ -28,7 +28,7 @@ class Job:
         self.recordings = list(with_failed_calls(recordings))
         self.roster = Roster(self.logs, hosts)
         self.speakers = Speakers(self.logs, self.roster)
-        self.outcomes = Outcomes(self.logs, self.speakers)
+        self.outcomes = ProcessEnds(self.logs, self.speakers)
 
     def all(self, kind: type[Kind]) -> list[Kind]:
         return [one for log in self.logs for one in log.all(kind)]
@@ -49,7 +49,7 @@ class Job:
         return len(self.roster.seats) > 1 or len(self.by_rank) > 1 or len(self.hosts) > 1
 
     @cached_property
-    def by_rank(self) -> dict[int, Outcome]:
+    def by_rank(self) -> dict[int, ProcessEnd]:
         return {who.rank: outcome for who, outcome in self.outcomes.of.items() if who.rank is not None}
 
     @cached_property

@@ -1,7 +1,7 @@
 """Tells the unrelated jobs of one folder apart."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
 from cudawhy.knowledge.messages.entry import Role
@@ -16,6 +16,7 @@ from cudawhy.rules.timeline import is_own_error, role_of
 
 _APART = 1.1 * DAY  # more than any two time zones
 _MAX_COMPARED = 64
+_Claim = tuple[str, int, int | None]  # a way of knowing a rank, the rank, and the attempt
 
 
 @dataclass
@@ -28,8 +29,7 @@ class _Traits:
     worlds: set[int] = field(default_factory=set)
     stems: set[str] = field(default_factory=set)
     shapes: set[str] = field(default_factory=set)
-    # For each way of knowing a rank, the folder of the log that has it.
-    claims: dict[tuple[str, int, int | None], str] = field(default_factory=dict)
+    claims: dict[_Claim, str] = field(default_factory=dict)  # with the folder of the log that makes each
     machine: Identity = frozenset()
     deaths: set[str] = field(default_factory=set)  # what each program died of, by itself
     ranked: bool = False
@@ -68,41 +68,39 @@ def jobs_in(logs: Sequence[Log]) -> list[list[Log]]:
 
 
 def _traits_of(log: Log) -> _Traits:
-    name, folder = log.name, log.name.path.rpartition("/")[0] + "/"
-    exits, placements, tracebacks = log.all(Exit), log.all(Placement), log.all(Traceback)
-    own = set(log.stated_ranks) | ({name.rank} if name.rank is not None else set())
-    single = name.rank is not None or name.local_rank is not None
-    claims = {("own" if single else "among others", rank, name.attempt): folder for rank in own}
-    claims |= {("ended", one.rank, name.attempt): folder for one in exits if one.rank is not None}
-    told = [one.job for one in log.all(Managed) if one.job]
-    scripts = (entry_point(traceback) for traceback in tracebacks[-4:] if not is_launcher(traceback))
+    name, exits, placements, tracebacks = log.name, log.all(Exit), log.all(Placement), log.all(Traceback)
+    claims, told = _claims_of(log), [one.job for one in log.all(Managed) if one.job]
+    fatal = [(script, one) for one in tracebacks[-4:] if not is_launcher(one) and (script := entry_point(one))]
     errors = [signal for signal in log.all(Signal) if signal.level is Level.ERROR]
     ends: list[Moment | Exit | Extent] = [*errors[-1:], *exits[-1:], log.extent, *log.facts[::-1][:_MAX_COMPARED]]
     stamps = map(stamp_in, [*(one.origin.text for one in ends), log.extent.first.text])
     return _Traits(
         [log],
         {name.job} if name.job else set(told[-1:]),
-        {re.split(r"[\\/]", script)[-1] for script in scripts if script and script.endswith(".py")},
+        {re.split(r"[\\/]", script)[-1] for script, _ in fatal if script.endswith(".py")},
         {one.world for one in placements if one.world and not one.in_group},
         {name.stem},
         {re.sub(r"\d+", "", name.stem)},
         claims,
         identity_of(log.settings),
-        _deaths(log, errors),
-        bool(claims or single or placements or any(one.teller is not Teller.OTHER for one in exits)),
+        _deaths([one for _, one in fatal], errors) if fatal else set(),
+        any((claims, name.of_one_rank, placements, {one.teller for one in exits} - {Teller.OTHER})),
         bool(errors or tracebacks),
         next(filter(None, stamps), None),
     )
 
 
-def _deaths(log: Log, errors: list[Signal]) -> set[str]:
-    fatal = [one for one in log.all(Traceback)[-4:] if entry_point(one) and not is_launcher(one)]
-    faults = {signal.key for signal in errors if role_of(signal) is Role.FAULT}
-    return (
-        (faults if errors else {one.exception for one in fatal if one.exception and is_own_error(one)})
-        if fatal
-        else set()
-    )
+def _claims_of(log: Log) -> dict[_Claim, str]:
+    name = log.name
+    ranks = [("own" if name.of_one_rank else "among others", rank) for rank in (*log.stated_ranks, name.rank)]
+    ranks += [("ended", one.rank) for one in log.all(Exit)]
+    return {(way, rank, name.attempt): name.path.rpartition("/")[0] + "/" for way, rank in ranks if rank is not None}
+
+
+def _deaths(fatal: list[Traceback], errors: list[Signal]) -> set[str]:
+    if errors:
+        return {signal.key for signal in errors if role_of(signal) is Role.FAULT}
+    return {one.exception for one in fatal if one.exception and is_own_error(one)}
 
 
 def _conflict(job: _Traits, other: _Traits) -> bool:
@@ -110,27 +108,27 @@ def _conflict(job: _Traits, other: _Traits) -> bool:
         return job.ids.isdisjoint(other.ids)
     if not job.stems.isdisjoint(other.stems):
         return False
-    for ours, theirs in ((job.scripts, other.scripts), (job.worlds, other.worlds)):
-        if ours and theirs and ours.isdisjoint(theirs):
-            return True
+    if _differ(job.scripts, other.scripts) or _differ(job.worlds, other.worlds):
+        return True
     if job.ended and other.ended and abs(job.ended.since(other.ended)) > _APART:
         return True
-    if not (job.ranked or other.ranked) and job.troubled and other.troubled:
-        own_deaths = job.deaths and other.deaths and job.deaths.isdisjoint(other.deaths)
-        if own_deaths or contradict(job.machine, other.machine):
-            return True
-    if not job.claims.keys().isdisjoint(other.claims):
+    both_alone = not (job.ranked or other.ranked) and job.troubled and other.troubled
+    if both_alone and (_differ(job.deaths, other.deaths) or contradict(job.machine, other.machine)):
         return True
+    return _claim_one_rank(job, other) or (job.ranked and _is_a_stranger(other, job))
+
+
+def _differ(ours: Set[object], theirs: Set[object]) -> bool:
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
+
+
+def _claim_one_rank(job: _Traits, other: _Traits) -> bool:
     # A launcher's log may repeat its ranks' own, from the same folder or one above.
     for (kind, rank, attempt), folder in other.claims.items():
         twin = job.claims.get(({"own": "among others", "among others": "own"}.get(kind, ""), rank, attempt))
-        if twin and not _nested(twin, folder):
+        if twin and not ("/" in (twin, folder) or twin.startswith(folder) or folder.startswith(twin)):
             return True
-    return job.ranked and _is_a_stranger(other, job)
-
-
-def _nested(one: str, other: str) -> bool:
-    return "/" in (one, other) or one.startswith(other) or other.startswith(one)
+    return not job.claims.keys().isdisjoint(other.claims)
 
 
 def _is_a_stranger(other: _Traits, job: _Traits) -> bool:
@@ -141,6 +139,5 @@ def _is_a_stranger(other: _Traits, job: _Traits) -> bool:
 
 
 def _nearness(job: _Traits, other: _Traits) -> tuple[bool, bool, int]:
-    paths: Iterable[Log] = (job.logs[0], job.logs[-1])
-    shared = max(shared_length(log.name.path, other.logs[0].name.path) for log in paths)
+    shared = max(shared_length(log.name.path, other.logs[0].name.path) for log in (job.logs[0], job.logs[-1]))
     return bool(job.ids & other.ids), bool(job.stems & other.stems), shared

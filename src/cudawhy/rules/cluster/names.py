@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 _RANK = re.compile(r"(?i)(?<![a-z])(?<!node[_-])(?P<local>local[_-]?)?(?:global[_-]?)?rank[_.=-]?(?P<number>\d{1,7})")
@@ -39,6 +39,10 @@ class LogName(NamedTuple):
     of_a_node: bool  # it is named after a tool that reports on a machine
     stem: str  # the same for both streams of one process, and for its attempts
 
+    @property
+    def of_one_rank(self) -> bool:
+        return self.rank is not None or self.local_rank is not None
+
 
 def names_of(sources: Iterable[str]) -> dict[str, LogName]:
     paths = {source: source.replace("\\", "/") for source in sources}
@@ -71,14 +75,10 @@ def _name(whole: str, path: str, alone: bool) -> LogName:
 
 def known_host_in(text: str, known: Container[str]) -> str | None:
     """The longest of these lower-case names that stands in the text as whole words; of equals, the last."""
-    found = [name for name in _runs_of_words(text.lower()) if name in known]
-    return max(reversed(found), key=len, default=None)
-
-
-def _runs_of_words(text: str) -> Iterator[str]:
+    text = text.lower()
     words = [word.span() for word in _WORD.finditer(text)]
-    for index, (start, _) in enumerate(words):
-        yield from (text[start:end] for _, end in words[index : index + _MAX_WORDS])
+    runs = (text[start:end] for at, (start, _) in enumerate(words) for _, end in words[at : at + _MAX_WORDS])
+    return max(reversed([name for name in runs if name in known]), key=len, default=None)
 
 
 def likely_host_in(name: LogName, of_a_node: bool) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import filterfalse
 
 from cudawhy.knowledge.messages.entry import Role
 from cudawhy.model.facts import Event, Level, Milestone, Origin, Signal, Traceback
@@ -39,7 +40,7 @@ Error = Signal | Traceback
 
 
 @dataclass
-class Outcome:
+class ProcessEnd:
     who: Who
     fate: Fate
     origin: Origin
@@ -48,30 +49,24 @@ class Outcome:
     late: list[Error] = field(default_factory=list)  # a victim's errors after the one that made it so
 
 
-class Outcomes:
+class ProcessEnds:
     def __init__(self, logs: list[Log], speakers: Speakers) -> None:
-        self.of: dict[Who, Outcome] = {}
         self._speakers = speakers
         self.runs = Case(speakers.facts).runs
         self._starts = {number: run.start for number, run in self.runs.items()}
         self.exits = [one for log in logs for one in log.all(Exit) if self._is_current(one.origin)]
         stops = [run.stopped for run in self.runs.values() if run.stopped]
         self.stopped = next((stop for stop in stops if not self._follows_a_failure(stop)), None)
-        errors: dict[Who, list[Error]] = {}
-        for error in sorted(self._errors(), key=lambda error: (error.origin.log, error.origin.position)):
-            errors.setdefault(speakers.who(error), []).append(error)
-        if any(who.rank is not None for who in errors):  # older releases print it with no rank
-            errors = {who: own for who, own in errors.items() if who.rank is not None or not all(map(_trails, own))}
-        self.of = {who: _by_errors(who, own) for who, own in errors.items()}
+        self.of = {who: _by_errors(who, own) for who, own in self._errors_by_process().items()}
         if self.stopped and not self.having(*OWN, Fate.WAITED):  # those stopped last notice those stopped first
-            self.of = {who: Outcome(who, Fate.ENDED, self.stopped) for who in self.of}
+            self.of = {who: ProcessEnd(who, Fate.ENDED, self.stopped) for who in self.of}
         self._take_exits()
         for fact in speakers.facts:
             if isinstance(fact, Milestone) and fact.event is Event.FINISH and self._is_current(fact.origin):
                 who = speakers.who(fact)
-                self.of.setdefault(who, Outcome(who, Fate.FINISHED, fact.origin))
+                self.of.setdefault(who, ProcessEnd(who, Fate.FINISHED, fact.origin))
 
-    def having(self, *fates: Fate) -> list[Outcome]:
+    def having(self, *fates: Fate) -> list[ProcessEnd]:
         return [outcome for outcome in self.of.values() if outcome.fate in fates]
 
     def telling(self, with_late_errors: bool) -> list[Signal | Traceback | Milestone]:
@@ -81,9 +76,8 @@ class Outcomes:
 
     def _is_tear_down(self, fact: Signal | Traceback | Milestone) -> bool:
         if isinstance(fact, Milestone):
-            return (
-                fact.event is Event.STOPPED and self._is_current(fact.origin) and self._follows_a_failure(fact.origin)
-            )
+            stop = fact.event is Event.STOPPED and self._is_current(fact.origin)
+            return stop and self._follows_a_failure(fact.origin)
         if isinstance(fact, Signal) and fact.key != "oom-killer" and self._speakers.exit_behind(fact):
             outcome = self.of.get(self._speakers.who(fact))
             return outcome is not None and outcome.fate not in OWN
@@ -98,6 +92,15 @@ class Outcomes:
             return "FAILURE" in stop.text
         earlier = (one for one in self.exits if one.origin.log == stop.log and one.origin.position < stop.position)
         return "STEP" in stop.text and any(one.teller is Teller.SRUN and one.code != -15 for one in earlier)
+
+    def _errors_by_process(self) -> dict[Who, list[Error]]:
+        errors: dict[Who, list[Error]] = {}
+        for error in sorted(self._errors(), key=lambda error: (error.origin.log, error.origin.position)):
+            errors.setdefault(self._speakers.who(error), []).append(error)
+        if all(who.rank is None for who in errors):
+            return errors
+        # Older releases print the aftermath with no rank.
+        return {who: own for who, own in errors.items() if who.rank is not None or not all(map(_trails, own))}
 
     def _errors(self) -> Iterator[Error]:
         for run in self.runs.values():
@@ -118,7 +121,7 @@ class Outcomes:
             swept_up = one.teller is Teller.SRUN and one.origin.position > first_of_srun.get(one.origin.log, 1 << 62)
             for who in self._speakers.leavers(one):
                 fate = _by_exit(one, who in torn_down or swept_up or self.stopped is not None)
-                outcome = self.of.setdefault(who, Outcome(who, fate, one.origin))
+                outcome = self.of.setdefault(who, ProcessEnd(who, fate, one.origin))
                 if outcome.error is None and fate in OWN:
                     outcome.fate, outcome.origin = fate, outcome.origin if outcome.fate is fate else one.origin
                 outcome.exit = outcome.exit or one
@@ -132,19 +135,17 @@ def _by_exit(one: Exit, expected: bool) -> Fate:
     return Fate.EXITED if one.code > 0 or one.code == _ABORT else Fate.ENDED
 
 
-def _by_errors(who: Who, errors: list[Error]) -> Outcome:
+def _by_errors(who: Who, errors: list[Error]) -> ProcessEnd:
     signals = [error for error in errors if isinstance(error, Signal)]
     telling = [error for error in errors if not (isinstance(error, Signal) and error.key in _WRAPPERS)]
-    telling = [error for error in telling if not _trails(error)] or telling
+    telling = list(filterfalse(_trails, telling)) or telling
     firsts = list({error.origin.log: error for error in reversed(telling)}.values())  # logs have no order among them
-    own = [error for error in firsts if not _is_a_victims(error)]
-    own += [signal for signal in signals if _stands_alone(signal)]
-    if own:
+    if own := [*filterfalse(_is_a_victims, firsts), *filter(_stands_alone, signals)]:
         first = next((signal for signal in signals if signal in own), own[0])
-        return Outcome(who, Fate.FAULT if isinstance(first, Signal) else Fate.CRASH, first.origin, first)
+        return ProcessEnd(who, Fate.FAULT if isinstance(first, Signal) else Fate.CRASH, first.origin, first)
     first = firsts[-1] if firsts else errors[0]
     fate = _VICTIMS.get(first.key, Fate.ORPHANED) if isinstance(first, Signal) else Fate.ORPHANED
-    return Outcome(who, fate, first.origin, first, late=[error for error in telling if not _is_a_victims(error)])
+    return ProcessEnd(who, fate, first.origin, first, late=list(filterfalse(_is_a_victims, telling)))
 
 
 def _trails(error: Error) -> bool:

@@ -142,8 +142,10 @@ def _stragglers(meetings: list[_Meeting], dumps: dict[int, Recording]) -> Suspec
         idle = {rank: meeting for rank in meeting.absent if not dumps[rank].pending} | idle
         if meeting.done and len(meeting.waiting) == 1 and not meeting.absent:
             stuck |= {rank: meeting for rank, call in meeting.waiting.items() if call == dumps[rank].pending[0]}
-    if not (idle or stuck):
-        return None
+    return _straggling(idle, stuck) if idle or stuck else None
+
+
+def _straggling(idle: dict[int, _Meeting], stuck: dict[int, _Meeting]) -> Suspects:
     parts, evidence = [], []
     if idle:
         titles = {meeting.title for meeting in idle.values()}
@@ -155,8 +157,7 @@ def _stragglers(meetings: list[_Meeting], dumps: dict[int, Recording]) -> Suspec
         parts.append(f"{named(stuck)} stopped inside a collective that the rest of the group had finished")
         evidence += [meeting.evidence(f"{named(meeting.done)} had finished it") for meeting in stuck.values()]
     first = next(iter((idle or stuck).values()))
-    ranks = sorted({*idle, *stuck})
-    found = _suspects(ranks, ", and ".join(parts), evidence, first, LOOK_AT_THE_RANK)
+    found = _suspects([*(idle | stuck)], ", and ".join(parts), evidence, first, LOOK_AT_THE_RANK)
     return found if idle else replace(found, manner=Manner.STUCK, next=_LOOK_AT_THE_GPU)
 
 
@@ -166,9 +167,8 @@ def _at_odds(meetings: list[_Meeting]) -> Suspects | None:
             continue
         # The inputs of a scatter, a gather or an all-to-all may rightly differ.
         same_shapes = meeting.call.name in ("all_reduce", "broadcast", "reduce")
-        kinds = {
-            rank: f"{call.name} {call.shapes if same_shapes else ''}".strip() for rank, call in meeting.waiting.items()
-        }
+        calls = meeting.waiting.items()
+        kinds = {rank: f"{call.name} {call.shapes if same_shapes else ''}".strip() for rank, call in calls}
         (usual, most), *others = Counter(kinds.values()).most_common()
         if others:
             odd = [rank for rank, kind in kinds.items() if kind != usual]

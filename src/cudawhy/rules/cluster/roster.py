@@ -43,15 +43,7 @@ class Roster:
         self._task_hosts: dict[int, str] = {}
         exits = [one for log in logs for one in log.all(Exit)]
         voices = [one.origin for log in logs for one in log.all(Voice)]
-        # srun may start one torchrun on each node, and then its tasks are nodes.
-        self.tasks_are_ranks = not any(one.teller in _TORCHRUN for one in exits) and not any(
-            origin.task is not None and (origin.local_rank is not None or origin.rank != origin.task)
-            for origin in voices
-        )
-        labelled = any(origin.task is not None for origin in voices)
-        tasks = max((task for one in exits for task in one.tasks), default=0)
-        ranks = max((origin.rank or 0 for origin in voices if origin.stated), default=0)
-        self.tasks_are_ranks &= labelled or not tasks or 2 * tasks >= ranks
+        self.tasks_are_ranks = _tasks_are_ranks(exits, voices)
         self._own_rank = self._ranks_of_logs(logs)
         for one in exits:
             self._take_exit(one)
@@ -63,6 +55,10 @@ class Roster:
             if (rank := self._rank_of_log(log)) is not None:
                 self._seat(rank, None, log.host, log.name.pid, log.name.local_rank)
         self._fill_nodes()
+        for log in logs:
+            if (rank := self._rank_of_log(log)) is not None:
+                self._own_rank[log.number] = rank
+                self._seat(rank, None, log.host)
 
     def _ranks_of_logs(self, logs: Sequence[Log]) -> dict[int, int]:
         """One stream may name the rank for both."""
@@ -73,7 +69,7 @@ class Roster:
         own = {}
         for log in logs:
             ranks, name = named[log.name.stem], log.name
-            one_process = name.rank is not None or name.local_rank is not None or name.pid is not None
+            one_process = name.of_one_rank or name.pid is not None
             if len(ranks) == 1 and (one_process or (lone > 1 and not log.all(Exit))):
                 own[log.number] = min(ranks)
             elif not ranks and name.rank is not None:
@@ -103,11 +99,8 @@ class Roster:
                 self._seat(one.rank - (one.local_rank or 0) + local, one.origin, host, None, local)
 
     def _take_placements(self, placements: list[Placement]) -> None:
-        whole = [one.world for one in placements if one.world and not one.in_group]
-        largest = max((one.world or 0 for one in placements), default=0)
         stated = max((rank for log in self._logs.values() for rank in log.stated_ranks), default=0)
-        self.world = Counter(whole).most_common(1)[0][0] if whole else largest if largest > stated else None
-        self.world = self.world if self.world and stated < self.world <= _MAX_WORLD else None
+        self.world = world if stated < (world := _world_in(placements)) <= _MAX_WORLD else None
         for one in sorted(placements, key=lambda one: one.in_group and one.world != self.world):
             host = self._hosts.name_of(one.host) or self._host_of_line(one.origin)
             rank = one.rank
@@ -153,9 +146,8 @@ class Roster:
     def _find(
         self, log: Log | None, task: int | None, host: str | None, pid: int | None, local_rank: int | None
     ) -> int | None:
-        ranks = [
-            rank for rank in self._by_pid.get(pid or 0, ()) if host is None or self.seats[rank].host in (None, host)
-        ]
+        with_pid = self._by_pid.get(pid or 0, ())
+        ranks = [rank for rank in with_pid if host is None or self.seats[rank].host in (None, host)]
         if len(ranks) == 1:
             return ranks[0]
         if local_rank is None:
@@ -168,21 +160,13 @@ class Roster:
 
     def _fill_nodes(self) -> None:
         """Launchers number the ranks of one node in a row."""
-        placed = [(rank, seat) for rank, seat in self.seats.items() if seat.local_rank is not None]
-        bases = {rank - (seat.local_rank or 0) for rank, seat in placed}
-        widest = max((seat.local_rank or 0 for _, seat in placed), default=0) + 1
-        size = gcd(*bases, self.world or 0) if bases else 0
-        size = size if widest <= size <= max(widest, 8) else widest
-        for rank, seat in placed:
-            base = rank - (seat.local_rank or 0)
-            for local in range(size):
-                node = self._logs.get(seat.said_by.log) if seat.said_by else None
-                if base + local in self.seats or local < (seat.local_rank or 0) or self.world:
-                    self._seat(base + local, seat.said_by if node else None, seat.host, None, local)
-        for log in self._logs.values():
-            if (found := self._rank_of_log(log)) is not None:
-                self._own_rank[log.number] = found
-                self._seat(found, None, log.host)
+        placed = [(rank, seat.local_rank, seat) for rank, seat in self.seats.items() if seat.local_rank is not None]
+        widest = max((local for _, local, _ in placed), default=0) + 1
+        size = gcd(*(rank - local for rank, local, _ in placed), self.world or 0)
+        for rank, own, seat in placed:
+            for local in range(size if widest <= size <= 8 else widest):
+                if rank - own + local in self.seats or local < own or self.world:
+                    self._seat(rank - own + local, seat.said_by, seat.host, None, local)
 
     def who(self, origin: Origin, told: Exit | Heading | None = None) -> Who:
         """`told` is for a line that speaks of another process than the one that printed it."""
@@ -209,3 +193,18 @@ class Roster:
 
     def ranks_on(self, host: str | None) -> list[int]:
         return sorted(rank for rank, seat in self.seats.items() if host and seat.host == host)
+
+
+def _tasks_are_ranks(exits: list[Exit], voices: list[Origin]) -> bool:
+    """srun may start one torchrun on each node, and then its tasks are nodes."""
+    if any(one.teller in _TORCHRUN for one in exits):
+        return False
+    if labelled := [origin for origin in voices if origin.task is not None]:
+        return all(origin.local_rank is None and origin.rank == origin.task for origin in labelled)
+    tasks = max((task for one in exits for task in one.tasks), default=0)
+    return not tasks or 2 * tasks >= max((origin.rank or 0 for origin in voices if origin.stated), default=0)
+
+
+def _world_in(placements: list[Placement]) -> int:
+    whole = Counter(one.world for one in placements if one.world and not one.in_group)
+    return whole.most_common(1)[0][0] if whole else max((one.world or 0 for one in placements), default=0)

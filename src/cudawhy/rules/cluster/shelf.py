@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from cudawhy.knowledge.messages.entry import Role
-from cudawhy.model.facts import Event, Fact, Milestone, Origin, Setting, Signal, Traceback, Xid
+from cudawhy.model.facts import Event, Fact, Milestone, Setting, Signal, Traceback, Xid
 from cudawhy.model.sightings import Alias, Exit, Extent, Managed, NodeEvent, Placement, Sighting, Voice
 from cudawhy.rules.cluster.hosts import Hosts, is_address, key_of
 from cudawhy.rules.cluster.names import LogName, known_host_in, likely_host_in, names_of
@@ -15,6 +15,7 @@ from cudawhy.rules.memory import is_kernel_kill
 from cudawhy.rules.timeline import role_of
 
 Moment = Signal | Traceback | Milestone | Xid
+_MOMENTS = get_args(Moment)
 Kind = TypeVar("Kind")
 _OF_THE_MACHINE = ("dcgm-failure", "pcie-errors")
 _LISTED = re.compile(r"\d/\d +OOMKilled|[Rr]eason: +OOMKilled|\"OOMKilled\"")
@@ -36,7 +37,7 @@ class Log:
         return self.extent.origin.log
 
     def all(self, kind: type[Kind]) -> list[Kind]:
-        return [item for items in (self.facts, self.sightings) for item in items if isinstance(item, kind)]
+        return [item for item in (self.facts if kind in _MOMENTS else self.sightings) if type(item) is kind]
 
     @cached_property
     def stated_ranks(self) -> frozenset[int]:
@@ -76,58 +77,63 @@ class Shelf:
                 by_number[fact.origin.log].facts.append(fact)
             elif fact.origin.log:
                 by_number[fact.origin.log].settings.append(fact)
-        listings = {one.origin.log for one in sightings if isinstance(one, Managed) and one.scheduler == "kubernetes"}
-        for log in (by_number[number] for number in listings):  # the pods that are torn down exit with 137 too
-            log.facts = [fact for fact in log.facts if not _EXIT_CODE.match(fact.origin.text)]
         for sighting in sightings:
             by_number[sighting.origin.log].sightings.append(sighting)
         self.logs = list(by_number.values())
         self.hosts = hosts
         self.schedulers = {one.scheduler for one in sightings if isinstance(one, Managed)}
-        self._name_hosts(sightings)
-
-    def _name_hosts(self, sightings: Iterable[Sighting]) -> None:
-        hosts = self.hosts
+        for log in self.logs if "kubernetes" in self.schedulers else ():
+            _drop_exit_codes(log)
         printed = {log.number: set(_hosts_in(log)) for log in self.logs}
-        for name in sorted(set().union(*printed.values())):
-            hosts.add(name)
-        for one in sightings:
-            if isinstance(one, Alias):
-                hosts.equate(one.name, one.host)
-            elif isinstance(one, NodeEvent):
-                for name in one.hosts:
-                    hosts.add(name)
-        if len(self.logs) == 1:
-            return
-        # A node's log gives its name to the folder, and so to the ranks' logs beside it.
-        guesses = {}
+        _add_hosts(hosts, set().union(*printed.values()), sightings)
+        if len(self.logs) != 1:
+            self._place_logs(printed)
+
+    def _guess_hosts_from_paths(self) -> set[str]:
+        """A node's log gives its name to the folder, and so to the ranks' logs beside it."""
+        guesses = set()
         for log in sorted(self.logs, key=lambda log: log.of_a_job):
-            log.filed_under = known_host_in(log.name.path, hosts)
+            log.filed_under = known_host_in(log.name.path, self.hosts)
             guess = likely_host_in(log.name, not log.of_a_job)
-            if guess and key_of(guess) not in hosts and len(guess) > len(log.filed_under or ""):
-                guesses[key_of(guess)], log.filed_under = guess, key_of(guess)
-                hosts.add(guess)
+            if guess and key_of(guess) not in self.hosts and len(guess) > len(log.filed_under or ""):
+                log.filed_under = key_of(guess)
+                guesses.add(log.filed_under)
+                self.hosts.add(guess)
+        return guesses
+
+    def _place_logs(self, printed: dict[int, set[str]]) -> None:
+        hosts, guesses = self.hosts, self._guess_hosts_from_paths()
         for log in self.logs:
             inside = set(filter(None, map(hosts.name_of, printed[log.number])))
             if len(inside) == 1 and log.filed_under and (filed := hosts.name_of(log.filed_under)) not in inside:
                 (own,) = inside
-                hosts.equate(*((log.filed_under, own) if _is_label(log, guesses, own) else (own, filed or own)))
+                # `node0` may be only a label for the host inside. A container's name or an address yields to it.
+                label = log.filed_under in guesses and not is_address(own) and not re.fullmatch("[0-9a-f]{12}", own)
+                hosts.equate(*((log.filed_under, own) if label else (own, filed or own)))
         for log in self.logs:
             inside = set(filter(None, map(hosts.name_of, printed[log.number])))
-            single = log.name.rank is not None or log.name.local_rank is not None or not log.of_a_job
             if len(inside) < 2:
+                single = log.name.of_one_rank or not log.of_a_job
                 log.host = hosts.name_of(log.filed_under) or (next(iter(inside), None) if single else None)
 
 
-def _is_label(log: Log, guesses: dict[str, str], own: str) -> bool:
-    """`node0` may be only a label for the host inside. A container's name or an address yields to it all the same."""
-    return log.filed_under in guesses and not is_address(own) and not re.fullmatch("[0-9a-f]{12}", own)
+def _drop_exit_codes(log: Log) -> None:
+    """Of a Kubernetes listing, since the pods that are torn down exit with 137 too."""
+    if any(one.scheduler == "kubernetes" for one in log.all(Managed)):
+        log.facts = [fact for fact in log.facts if not _EXIT_CODE.match(fact.origin.text)]
+
+
+def _add_hosts(hosts: Hosts, printed: set[str], sightings: Iterable[Sighting]) -> None:
+    for name in sorted(printed):
+        hosts.add(name)
+    for one in sightings:
+        if isinstance(one, Alias):
+            hosts.equate(one.name, one.host)
+        elif isinstance(one, NodeEvent):
+            for name in one.hosts:
+                hosts.add(name)
 
 
 def _hosts_in(log: Log) -> Iterator[str]:
-    origins: list[Origin] = [fact.origin for fact in log.facts]
-    for one in log.sightings:
-        if isinstance(one, Placement | Exit) and one.host:
-            yield one.host
-        origins.append(one.origin)
-    yield from (origin.host for origin in origins if origin.host)
+    yield from (one.host for one in log.sightings if isinstance(one, (Placement, Exit)) and one.host)
+    yield from (one.origin.host for items in (log.facts, log.sightings) for one in items if one.origin.host)

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from dataclasses import replace
 
-from cudawhy.model.facts import Milestone, Origin, Signal, Traceback
+from cudawhy.model.facts import Milestone, Signal, Traceback, Xid
 from cudawhy.model.sightings import Exit, Heading, Teller
 from cudawhy.rules.cluster.roster import Roster, Who
 from cudawhy.rules.cluster.shelf import Log, is_about_the_node, is_listed
@@ -42,32 +42,32 @@ class Speakers:
 
     def _take(self, log: Log) -> None:
         exits = sorted(log.all(Exit), key=lambda one: one.origin.position)
-        exit_lines = [one.origin.line or 0 for one in exits]
         headed = self._headed(log, exits)
         placed: dict[int, Traceback] = {}
         for fact in sorted(log.facts, key=lambda fact: not isinstance(fact, Traceback)):
-            if not isinstance(fact, Signal | Traceback | Milestone) or is_about_the_node(fact) or is_listed(fact):
+            if isinstance(fact, Xid) or is_about_the_node(fact) or is_listed(fact):
                 continue
-            raised = fact.traceback if isinstance(fact, Signal) else fact
-            who, report = self._roster.who(fact.origin), None
-            if who.rank is None and id(raised) in headed:
-                who = headed[id(raised)]
-            elif who.rank is None and isinstance(raised, Traceback) and raised.origin.stated:
-                who = self._roster.who(raised.origin)
-            if isinstance(fact, Signal) and fact.key in (*REPORTED_DEATHS, "oom-killer"):
-                index = bisect_right(exit_lines, fact.origin.line or 0) - 1
-                reach = _ENTRY_LINES if fact.key in REPORTED_DEATHS else 0
-                if index >= 0 and (fact.origin.line or 0) - exit_lines[index] <= reach and exits[index].code < 0:
-                    report = exits[index]
-                    who = next(iter(self.leavers(report)), who)
-            new = replace(fact, origin=_placed(fact.origin, who, reported=report is not None))
-            if isinstance(new, Traceback):
-                placed[id(fact)] = new
-            elif isinstance(new, Signal):
-                new = replace(new, traceback=placed.get(id(new.traceback), new.traceback))
+            who, report = self._printer_of(fact, headed), _report_of(fact, exits)
+            who = next(iter(self.leavers(report)), who) if report else who
+            # Where the rank is unknown, the line's label stays: it still tells the processes of one log apart.
+            rank = who.rank if who.rank is not None or report else fact.origin.rank
+            origin = replace(fact.origin, rank=rank, host=who.host)
+            new: Signal | Traceback | Milestone
+            if isinstance(fact, Signal):
+                new = replace(fact, origin=origin, traceback=placed.get(id(fact.traceback), fact.traceback))
                 self._reported |= {id(new): report} if report else {}
+            elif isinstance(fact, Traceback):
+                new = placed[id(fact)] = replace(fact, origin=origin)
+            else:
+                new = Milestone(origin, fact.event)
             self.facts.append(new)
             self._who[id(new)] = who
+
+    def _printer_of(self, fact: Signal | Traceback | Milestone, headed: dict[int, Who]) -> Who:
+        who, raised = self._roster.who(fact.origin), fact.traceback if isinstance(fact, Signal) else fact
+        if who.rank is not None or not isinstance(raised, Traceback):
+            return who
+        return headed.get(id(raised)) or (self._roster.who(raised.origin) if raised.origin.stated else who)
 
     def _headed(self, log: Log, exits: list[Exit]) -> dict[int, Who]:
         """The tracebacks that stand under a launcher's heading."""
@@ -86,7 +86,10 @@ class Speakers:
         return headed
 
 
-def _placed(origin: Origin, who: Who, reported: bool) -> Origin:
-    """Where the rank is unknown, the line's label stays: it still tells the processes of one log apart."""
-    rank = who.rank if who.rank is not None or reported else origin.rank
-    return replace(origin, rank=rank, host=who.host)
+def _report_of(fact: Signal | Traceback | Milestone, exits: list[Exit]) -> Exit | None:
+    if not isinstance(fact, Signal) or fact.key not in (*REPORTED_DEATHS, "oom-killer"):
+        return None
+    line, reach = fact.origin.line or 0, _ENTRY_LINES if fact.key in REPORTED_DEATHS else 0
+    above = bisect_right(exits, line, key=lambda one: one.origin.line or 0)
+    last = exits[above - 1] if above else None
+    return last if last and line - (last.origin.line or 0) <= reach and last.code < 0 else None

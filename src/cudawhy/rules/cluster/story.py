@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.model.cause import Cause
 from cudawhy.model.clock import Stamp, stamp_in
-from cudawhy.model.diagnosis import Action, Finding
-from cudawhy.model.facts import Signal, Traceback
+from cudawhy.model.diagnosis import Action, Evidence, Finding
+from cudawhy.model.facts import Origin, Signal, Traceback
 from cudawhy.model.hostlist import folded
 from cudawhy.model.incident import Happening, Member
 from cudawhy.model.sightings import Teller
 from cudawhy.model.wording import counted
-from cudawhy.rules.cluster.outcomes import FOLLOWED, Fate, Outcome
-from cudawhy.rules.cluster.suspects import named
+from cudawhy.rules.cluster.outcomes import FOLLOWED, Fate, ProcessEnd
+from cudawhy.rules.cluster.suspects import Suspects, named
 from cudawhy.rules.cluster.verdict import Verdict
 
 _TO_DO = {
@@ -107,69 +107,68 @@ def members(verdict: Verdict) -> tuple[Member, ...]:
 
 
 def timeline(verdict: Verdict) -> tuple[Happening, ...]:
-    job, happenings = verdict.job, []
+    job, blamed = verdict.job, set(verdict.ranks)
+    happenings = [*_on_the_nodes(verdict), *_on_the_suspects(verdict.suspects)]
+    culprits = {one.who for one in verdict.culprits}
+    ends = (one for one in job.outcomes.of.values() if one.who.rank is not None or not job.by_rank)
+    rest = [one for one in ends if one.who not in culprits and one.fate is not Fate.FINISHED]
+    happenings += _folded(sorted(verdict.culprits, key=lambda one: one.who.rank not in blamed))
+    happenings += _folded([one for one in rest if one.fate not in (Fate.EXITED, Fate.ENDED)])
+    told = blamed.union(job.by_rank)
+    if waiting := [one for one in job.recordings if one.pending and one.rank not in told]:
+        ranks = tuple(sorted(one.rank for one in waiting))
+        happenings.append(Happening(None, f"{counted(len(ranks))} waited", ranks, waiting[0].source, None))
+    if stop := job.outcomes.stopped:
+        happenings.append(_happening("the scheduler or a person stopped the job", (), stop))
+    happenings += _folded([one for one in rest if one.fate in (Fate.EXITED, Fate.ENDED) and one.origin != stop])
+    return tuple(happenings[:_MAX_HAPPENINGS])
+
+
+def _happening(text: str, ranks: tuple[int, ...], line: Origin | Evidence) -> Happening:
+    stamp = stamp_in(line.text)
+    return Happening(stamp.shown if stamp else None, text, ranks, line.source, line.line)
+
+
+def _on_the_nodes(verdict: Verdict) -> Iterator[Happening]:
     reports = [one for one in verdict.used if one is verdict.used[0] or not one.of_a_link]
     for report in list({(one.host, one.summary): one for one in reversed(reports)}.values())[::-1][:2]:
         unnamed = report.host and not report.summary.endswith(f" {report.host}")
         text = f"{report.host}: {report.summary}" if unnamed else report.summary
         shown = report.stamp.shown if report.stamp else None
-        happenings.append(Happening(shown, text, (), report.evidence.source, report.evidence.line))
-    if (suspects := verdict.suspects) and suspects.ranks:
-        line = suspects.evidence[0] if suspects.evidence else None
-        stamp = stamp_in(line.text) if line else None
-        text = f"{named(suspects.ranks)} stopped taking part"
-        source, number = (line.source, line.line) if line else ("", None)
-        happenings.append(Happening(stamp.shown if stamp else None, text, suspects.ranks, source, number))
-    blamed = {one.who for one in verdict.culprits}
-    named_ranks = any(who.rank is not None for who in job.outcomes.of)
-    rest = [
-        one
-        for one in job.outcomes.of.values()
-        if one.who not in blamed and one.fate is not Fate.FINISHED and (one.who.rank is not None or not named_ranks)
-    ]
-    happenings += _folded(sorted(verdict.culprits, key=lambda one: one.who.rank not in verdict.ranks))
-    happenings += _folded([one for one in rest if one.fate not in (Fate.EXITED, Fate.ENDED)])
-    if waiting := [one for one in job.recordings if one.pending and one.rank not in (*job.by_rank, *verdict.ranks)]:
-        ranks = tuple(sorted(one.rank for one in waiting))
-        happenings.append(Happening(None, f"{counted(len(ranks))} waited", ranks, waiting[0].source, None))
-    if stop := job.outcomes.stopped:
-        stamp = stamp_in(stop.text)
-        text = "the scheduler or a person stopped the job"
-        happenings.append(Happening(stamp.shown if stamp else None, text, (), stop.source, stop.line))
-    happenings += _folded([one for one in rest if one.fate in (Fate.EXITED, Fate.ENDED) and one.origin != stop])
-    return tuple(happenings[:_MAX_HAPPENINGS])
+        yield Happening(shown, text, (), report.evidence.source, report.evidence.line)
 
 
-def deeds(outcomes: Sequence[Outcome]) -> str:
+def _on_the_suspects(suspects: Suspects | None) -> Iterator[Happening]:
+    if suspects and suspects.ranks:
+        line = suspects.evidence[0] if suspects.evidence else Origin("", None, "")
+        yield _happening(f"{named(suspects.ranks)} stopped taking part", suspects.ranks, line)
+
+
+def deeds(outcomes: Sequence[ProcessEnd]) -> str:
     """As in `rank 1 raised KeyError`."""
     return next(_folded(outcomes)).text
 
 
-def _stamp(one: Outcome) -> Stamp | None:
+def _stamp(one: ProcessEnd) -> Stamp | None:
     return stamp_in(one.origin.text)
 
 
-def _folded(outcomes: Sequence[Outcome]) -> Iterator[Happening]:
-    groups: dict[str, list[Outcome]] = {}
+def _folded(outcomes: Sequence[ProcessEnd]) -> Iterator[Happening]:
+    groups: dict[str, list[ProcessEnd]] = {}
     for one in outcomes:
         groups.setdefault(_deed(one), []).append(one)
     for deed, group in sorted(groups.items(), key=lambda item: item[1][0].fate.value):
         stamped = [(stamp, one) for one in group if (stamp := _stamp(one))]
-        stamp, first = min(stamped, key=lambda pair: pair[0].since(stamped[0][0]), default=(None, group[0]))
+        _, first = min(stamped, key=lambda pair: pair[0].since(stamped[0][0]), default=(None, group[0]))
         ranks = tuple(sorted({one.who.rank for one in group if one.who.rank is not None}))
-        who = named(ranks) if 0 < len(ranks) <= _FEW else counted(len(ranks)) if ranks else _unnamed(group)
+        unnamed = "a process" if len(group) == 1 else "processes"
+        who = named(ranks) if 0 < len(ranks) <= _FEW else counted(len(ranks)) if ranks else unnamed
         hosts = {one.who.host for one in group}
         on = f" on {first.who.host}" if len(hosts) == 1 and first.who.host else ""
-        yield Happening(
-            stamp.shown if stamp else None, f"{who}{on} {deed}", ranks, first.origin.source, first.origin.line
-        )
+        yield _happening(f"{who}{on} {deed}", ranks, first.origin)
 
 
-def _unnamed(group: Sequence[Outcome]) -> str:
-    return "a process" if len(group) == 1 else "processes"
-
-
-def _deed(one: Outcome) -> str:
+def _deed(one: ProcessEnd) -> str:
     if isinstance(one.error, Traceback):
         return f"raised {(one.error.exception or 'an exception').rpartition('.')[2]}"
     if isinstance(one.error, Signal) and (one.fate is Fate.FAULT or one.error.key == "collectives-differ"):

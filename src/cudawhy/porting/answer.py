@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from cudawhy.knowledge.card_lookup import card_exactly
-from cudawhy.knowledge.card_suggestions import nearest_cards
+from cudawhy.extras import require
+from cudawhy.knowledge.card_lookup import card_exactly, nearest_cards
 from cudawhy.knowledge.cards import card_named
 from cudawhy.knowledge.legacy import torchvision_advice
 from cudawhy.knowledge.tables import Version
@@ -21,10 +21,8 @@ from cudawhy.porting import writing
 from cudawhy.porting.by_hand import Task
 from cudawhy.porting.compiler_flags import ARCH_LIST, Target
 from cudawhy.porting.patch import patch_of
-from cudawhy.porting.plan import Plan, plan_for
-from cudawhy.porting.project import C_SUFFIXES
+from cudawhy.porting.project import C_SUFFIXES, Plan
 from cudawhy.porting.source import Source
-from cudawhy.porting.syntax import require_parsers
 
 _BY_CONFIDENCE = list(Confidence)
 _LONGEST_LINE = 200
@@ -33,7 +31,9 @@ _INSTALL = "python -m pip install --no-build-isolation --no-deps ."
 
 def port_folder(path: str, gpus: list[str], write: bool) -> Porting:
     root, target = _folder(path), _target(gpus)
-    require_parsers()
+    require("port", "tree-sitter", "tree-sitter-bash", "tree-sitter-cuda", "tree-sitter-python")
+    from cudawhy.porting.plan import plan_for  # which imports them
+
     plan = plan_for(root, target)
     written = write and bool(plan.rewrites)
     if written:
@@ -96,10 +96,8 @@ def _summary(plan: Plan, changes: int, left: int, written: bool) -> str:
         return f"rewritten, not yet built or run: {done}" if written else f"port would make {done}"
     if left:
         return f"nothing to rewrite, and {rest}"
-    if plan.project.unread:
-        return (
-            f"undecided: nothing to port in what was read, but {counted(len(plan.project.unread), 'file')} went unread"
-        )
+    if unread := plan.project.unread:
+        return f"undecided: nothing to port in what was read, but {counted(len(unread), 'file')} went unread"
     if not plan.uses_torch:
         return "nothing to port: no file here uses torch"
     return "nothing to port: none of the old interfaces that port knows is in use; nothing was built or run"

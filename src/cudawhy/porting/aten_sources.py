@@ -35,6 +35,17 @@ def port_aten_sources(c: CProject) -> None:
                 calls[file].port(place)
         port_tensors(file, defined, wrappers)
     port_state(c, calls)
+    _port_includes(c, needs)
+    for file in files:
+        unknown = {word for word in file.words if TH_NAME.fullmatch(word) and not word.startswith("THP")}
+        unknown -= c.defined_for(file)  # THP is torch's Python layer, which is still there
+        for token in file.tokens:
+            if token.text in unknown and not file.source.is_edited(token.start):
+                file.source.leave(by_hand.TH_IN_ATEN, token.start, token.text)
+
+
+def _port_includes(c: CProject, needs: dict[CFile, list[str]]) -> None:
+    """Replaces the old headers, and adds those that each file now needs."""
     replacements = {file: _replace_includes(file, c) for file in c.aten}
     for file in c.aten:
         new = (name for one in c.relatives(file) for name in (*replacements.get(one, ()), *needs[one]))
@@ -48,12 +59,6 @@ def port_aten_sources(c: CProject) -> None:
         for header in dict.fromkeys(needs[file]):
             if not any(name == header or name.endswith(f"legacy_torch/{header}") for name in present):
                 _add_include(file, c, header)
-    for file in files:
-        unknown = {word for word in file.words if TH_NAME.fullmatch(word) and not word.startswith("THP")}
-        unknown -= c.defined_for(file)  # THP is torch's Python layer, which is still there
-        for token in file.tokens:
-            if token.text in unknown and not file.source.is_edited(token.start):
-                file.source.leave(by_hand.TH_IN_ATEN, token.start, token.text)
 
 
 def _need(c: CProject, needs: dict[CFile, list[str]], file: CFile, header: str) -> None:
@@ -68,9 +73,8 @@ def _replace_includes(file: CFile, c: CProject) -> set[str]:
         if "Generate" in include.name:
             source.leave(by_hand.TH_IN_ATEN, include.start, "write a template, and call it from AT_DISPATCH_ALL_TYPES")
             continue
-        new = _HEADERS.get(include.name.rpartition("/")[2]) or (
-            CONTEXT if "THC" in include.name and _uses_cuda(file, c) else BASE
-        )
+        usual = CONTEXT if "THC" in include.name and _uses_cuda(file, c) else BASE
+        new = _HEADERS.get(include.name.rpartition("/")[2], usual)
         if _is_included_before(file, new, include.start):
             source.remove(include.line_start, include.end, f"{include.name} goes: {new} has what is left of it")
         else:

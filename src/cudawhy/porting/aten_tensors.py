@@ -36,15 +36,8 @@ def dispatch_wrappers(files: Iterable[CFile]) -> set[str]:
             if token.macro is None or not token.text.startswith(_DISPATCH):
                 continue
             inner, outer = file.call_at(place), file.call_at(token.macro)
-            if (
-                inner
-                and outer
-                and set(map(spelled, inner.arguments[:-2] or inner.arguments[:1]))
-                & {
-                    *map(spelled, outer.arguments),
-                    "__VA_ARGS__",
-                }
-            ):
+            passed = set(map(spelled, inner.arguments[:-2] or inner.arguments[:1])) if inner else set()
+            if outer and passed & {*map(spelled, outer.arguments), "__VA_ARGS__"}:
                 names.add(outer.name.text)
     return names
 

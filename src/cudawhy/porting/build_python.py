@@ -2,24 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from cudawhy.porting import by_hand
-from cudawhy.porting.compiler_flags import (
-    ANY_ARCHITECTURE,
-    ARCH_LIST,
-    ARCHITECTURE_FLAGS,
-    NATIVE,
-    OLD_STANDARD,
-    TOOLKIT,
-    Target,
-)
+from cudawhy.porting.compiler_flags import ANY_ARCH, ARCH_FLAGS, ARCH_LIST, NATIVE, OLD_STANDARD, TOOLKIT, Target
 from cudawhy.porting.include_folders import port_include_folders
 from cudawhy.porting.python_file import PythonFile, arguments_of, content_of
-from cudawhy.porting.syntax import field, inside, kind, parts, text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.python_values import method_of
+from cudawhy.porting.syntax import Node, field, inside, kind, parts, text_of
 
 # torch 2.14 needs C++20, and passes it only where the build names no standard.
 # Its libraries have libstdc++'s new ABI, so a module built for the old one does not import.
@@ -39,7 +28,7 @@ def port_build(file: PythonFile, target: Target, by_torch: bool) -> None:
     if not by_torch and not re.search(r"nvcc|\bExtension\(", file.source.text):
         return
     settled: set[Node] = set()
-    flagged = _strings(file, rf"{ANY_ARCHITECTURE.pattern}|{NATIVE}|{_STANDARD.pattern}")
+    flagged = _strings(file, rf"{ANY_ARCH.pattern}|{NATIVE}|{_STANDARD.pattern}")
     for group in dict.fromkeys(one.parent for one in flagged if one.parent and one.parent.type in _LISTS):
         settled.update(_flag_list(file, group, target, by_torch))
     for string in (one for one in flagged if one not in settled):
@@ -52,7 +41,7 @@ def port_build(file: PythonFile, target: Target, by_torch: bool) -> None:
         _toolkit(file, string, toolkits[0])
 
 
-def _strings(file: PythonFile, pattern: str) -> list["Node"]:
+def _strings(file: PythonFile, pattern: str) -> list[Node]:
     """Those that are not documentation, a message or a test."""
     found = dict.fromkeys(inside(node, "string") for node in file.nodes(pattern) if node.type == "string_content")
     return [
@@ -65,17 +54,17 @@ def _strings(file: PythonFile, pattern: str) -> list["Node"]:
     ]
 
 
-def _architectures_in(items: list["Node"]) -> Iterator["Node"]:
+def _architectures_in(items: list[Node]) -> Iterator[Node]:
     """A flag may be one item, or two."""
     texts = [text_of(content_of(item)) for item in items]
     for place, text in enumerate(texts):
-        if ARCHITECTURE_FLAGS.fullmatch(text.strip()):
+        if ARCH_FLAGS.fullmatch(text.strip()):
             yield items[place]
-        elif place and ARCHITECTURE_FLAGS.fullmatch(f"{texts[place - 1]} {text}"):
+        elif place and ARCH_FLAGS.fullmatch(f"{texts[place - 1]} {text}"):
             yield from items[place - 1 : place + 1]
 
 
-def _flag_list(file: PythonFile, group: "Node", target: Target, by_torch: bool) -> list["Node"]:
+def _flag_list(file: PythonFile, group: Node, target: Target, by_torch: bool) -> list[Node]:
     items = parts(group)
     architectures = list(_architectures_in(items))
     standards = [item for item in items if by_torch and _STANDARD.fullmatch(text_of(content_of(item)))]
@@ -90,19 +79,19 @@ def _flag_list(file: PythonFile, group: "Node", target: Target, by_torch: bool) 
     return [*architectures, *standards]
 
 
-def _lone_string(file: PythonFile, string: "Node", target: Target, by_torch: bool) -> None:
+def _lone_string(file: PythonFile, string: Node, target: Target, by_torch: bool) -> None:
     source, text = file.source, file.text(string)
     call = inside(string, "call")
-    appended = arguments_of(call) == [string] and text_of(field(field(call, "function"), "attribute")) == "append"
+    appended = arguments_of(call) == [string] and method_of(call) == "append"
     whole = text_of(content_of(string))
-    for found in ARCHITECTURE_FLAGS.finditer(text):
+    for found in ARCH_FLAGS.finditer(text):
         if target.keeps(found[0].split()):
             text = text.replace(found[0], " " * len(found[0]))
         elif len(target.cards) < 2 or whole != found[0]:  # one argument cannot hold two flags
             start = string.start_byte + found.start()
             source.replace(start, start + len(found[0]), " ".join(target.flags) or NATIVE, target.change)
             text = text.replace(found[0], " " * len(found[0]))
-    if ANY_ARCHITECTURE.search(text):
+    if ANY_ARCH.search(text):
         source.leave(by_hand.FIXED_ARCHITECTURE, string.start_byte)
     if by_torch and call and appended and _STANDARD.fullmatch(whole):
         file.replace(field(field(call, "function"), "attribute") or call, "extend", f"{whole} goes: torch chooses")
@@ -119,15 +108,17 @@ def _arch_list(file: PythonFile, target: Target) -> None:
             if value and content_of(value):
                 environment = file.text(field(holder, "value") or holder)
                 file.replace(value, f'{environment}.get("{ARCH_LIST}", "{target.arch_list}")', target.change)
-        elif (
-            kind(holder) == "argument_list" and len(arguments := parts(holder)) == 2 and kind(arguments[1]) == "string"
-        ):
-            fixed = text_of(field(field(inside(key, "call"), "function"), "attribute")) == "setdefault"
-            if fixed and (target.cards or text_of(arguments[1]).strip("\"'")):
-                file.replace(arguments[1], f'"{target.arch_list}"', target.change)
+        elif _is_default_for(key) and (target.cards or text_of(parts(holder)[1]).strip("\"'")):
+            file.replace(parts(holder)[1], f'"{target.arch_list}"', target.change)
 
 
-def _toolkit(file: PythonFile, string: "Node", first: "Node") -> None:
+def _is_default_for(key: Node) -> bool:
+    """As in setdefault(key, "7.0")."""
+    call = key.parent.parent if key.parent else None
+    return method_of(call) == "setdefault" and [one.type for one in arguments_of(call)][1:] == ["string"]
+
+
+def _toolkit(file: PythonFile, string: Node, first: Node) -> None:
     """The import goes above `first`, the earliest string that names a toolkit."""
     content = content_of(string)
     found = TOOLKIT.match(file.text(content)) if content else None

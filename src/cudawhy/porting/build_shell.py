@@ -4,15 +4,7 @@ import re
 from collections.abc import Callable
 
 from cudawhy.porting import by_hand
-from cudawhy.porting.compiler_flags import (
-    ANY_ARCHITECTURE,
-    ARCH_LIST,
-    ARCHITECTURE_FLAGS,
-    NATIVE,
-    OLD_STANDARD,
-    TOOLKIT,
-    Target,
-)
+from cudawhy.porting.compiler_flags import ANY_ARCH, ARCH_FLAGS, ARCH_LIST, NATIVE, OLD_STANDARD, TOOLKIT, Target
 from cudawhy.porting.source import Source
 from cudawhy.porting.syntax import ancestors, field, inside, parse, text_of, walk
 
@@ -27,7 +19,7 @@ _TOOLKIT_IN_MAKE = f"$(shell echo {_TOOLKIT_IN_SHELL.replace('$', '$$')})"
 _TOOLKIT_CHANGE = "the toolkit is that of CUDA_HOME, or of the nvcc on PATH"
 _ONLY_PRINT = ("echo", "printf")
 _COMMENT = re.compile(r"(?<!\\)#.*")
-_CMAKE_ARCHITECTURES = re.compile(rf"{ANY_ARCHITECTURE.pattern}|CUDA_(?:ARCHITECTURES|ARCH_LIST)[ \t]+\"?\d")
+_CMAKE_ARCHITECTURES = re.compile(rf"{ANY_ARCH.pattern}|CUDA_(?:ARCHITECTURES|ARCH_LIST)[ \t]+\"?\d")
 _CMAKE_STANDARD = re.compile(rf"{OLD_STANDARD.pattern}|(?:CXX|CUDA)_STANDARD[ \t]+1[14]\b")
 
 IsCode = Callable[[int], bool]
@@ -60,7 +52,8 @@ def port_shell(source: Source, target: Target) -> None:
         fixed = re.fullmatch(rf"""(["']?)(?:[\w.;+ ]+|(\$\{{{ARCH_LIST}:-[\d.;]*\}}))\1""", text_of(value))
         if value and name == ARCH_LIST and fixed and (target.cards or not fixed[2]):
             source.replace(value.start_byte, value.end_byte, f'"${{{name}:-{target.arch_list}}}"', target.change)
-    _flags(source, target, is_code)
+    _architectures(source, target, is_code)
+    _standards(source, is_code)
 
 
 def _only_locates(line: str) -> bool:
@@ -81,12 +74,13 @@ def port_makefile(source: Source, target: Target) -> None:
         chooses = _TOOLKIT_IN_MAKE in line or "wildcard" in line or ("?=" in line and not found["release"])
         if is_code(found.start()) and not chooses and _only_locates(line):
             source.replace(*found.span(), _TOOLKIT_IN_MAKE, _TOOLKIT_CHANGE)
-    _flags(source, target, is_code)
+    _architectures(source, target, is_code)
+    _standards(source, is_code)
 
 
-def _flags(source: Source, target: Target, is_code: IsCode) -> None:
+def _architectures(source: Source, target: Target, is_code: IsCode) -> None:
     text, settled = source.text, []
-    for found in ARCHITECTURE_FLAGS.finditer(text):
+    for found in ARCH_FLAGS.finditer(text):
         settled.append(range(*found.span()))
         if is_code(found.start()) and not target.keeps(found[0].split()):
             source.replace(*found.span(), " ".join(target.flags) or NATIVE, target.change)
@@ -95,9 +89,13 @@ def _flags(source: Source, target: Target, is_code: IsCode) -> None:
         if uses and all(uses) and len(target.cards) < 2:
             settled.append(range(*found.span()))
             source.replace(*found.span(2), target.described if target.cards else "native", target.change)
-    for found in ANY_ARCHITECTURE.finditer(text):
+    for found in ANY_ARCH.finditer(text):
         if is_code(found.start()) and not any(found.start() in span for span in settled):
             source.leave(by_hand.FIXED_ARCHITECTURE, found.start())
+
+
+def _standards(source: Source, is_code: IsCode) -> None:
+    text = source.text
     for found in OLD_STANDARD.finditer(text):
         if is_code(found.start()):
             start, end = found.span()

@@ -6,13 +6,10 @@ Uses are found among the preprocessor's tokens, since the body of a macro has no
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cudawhy.porting.source import Source
-from cudawhy.porting.syntax import field, inside, kind, parse, text_of, walk
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, field, inside, kind, parse, text_of, walk
 
 _TOKEN = re.compile(
     r"""(?P<skipped>[ \t\f\v\r]+|\\\n|/\*(?s:.*?)(?:\*/|\Z)|//(?:\\\n|.)*)
@@ -76,7 +73,7 @@ def _live_lines(text: str) -> Iterator[list[Token]]:
             hidden -= 1
 
 
-def declared_name(node: "Node | None") -> str:
+def declared_name(node: Node | None) -> str:
     while inner := field(node, "declarator") or field(node, "name"):
         node = inner
     return text_of(node)
@@ -116,7 +113,7 @@ class CFile:
         return {token.text for token in self.tokens}
 
     @cached_property
-    def tree(self) -> "Node":
+    def tree(self) -> Node:
         return parse(self.source.text, "cuda")
 
     @cached_property
@@ -145,7 +142,7 @@ class CFile:
             tests = tests[:-1] if directive == "endif" else [*tests, rest]
         return any(re.search(test, one) for one in tests)
 
-    def functions(self, name: str) -> list["Node"]:
+    def functions(self, name: str) -> list[Node]:
         """Its definitions of that name that no #if guards."""
         found = (node for node in walk(self.tree, "function_definition") if declared_name(node) == name)
         return [node for node in found if not inside(node, "preproc_if", "preproc_else", "preproc_elif")]

@@ -3,11 +3,12 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import PurePosixPath
 
 from cudawhy.porting.c_file import CFile, Include
-from cudawhy.porting.project import C_SUFFIXES, SUPPORT, Project
+from cudawhy.porting.project import C_SUFFIXES, SUPPORT, Project, reachable
 
 TH_NAME = re.compile(
     r"TH[A-Z]+[a-z]\w*|THC?U?NN_\w+|THC_\w+"
@@ -31,28 +32,17 @@ class CProject:
             file: [found for name in file.mentioned_includes if (found := self._resolved(file, name))]
             for file in self.files.values()
         }
-        self._closures: dict[CFile, list[CFile]] = {}
-        self._relatives: dict[CFile, list[CFile]] = {}
+        # A file, and then all of the project that it includes.
+        self.closure: Callable[[CFile], list[CFile]] = cache(lambda file: reachable(file, self._included.__getitem__))
+        self.relatives = cache(self._relatives)
         self._scripts = {path.parent: False for path in aten_scripts} | {path.parent: True for path in ffi_scripts}
         self.has_ffi_script = any(self._scripts.values())
         self.ffi, self.aten = self._generations()
 
-    def closure(self, file: CFile) -> list[CFile]:
-        """The file, and then all of the project that it includes."""
-        if file not in self._closures:
-            found, seen = [file], {file}
-            for one in found:
-                found += (fresh := [other for other in dict.fromkeys(self._included[one]) if other not in seen])
-                seen.update(fresh)
-            self._closures[file] = found
-        return self._closures[file]
-
-    def relatives(self, file: CFile) -> list[CFile]:
+    def _relatives(self, file: CFile) -> list[CFile]:
         """All that is compiled together with it, its own closure first."""
-        if file not in self._relatives:
-            users = (one for one in (*self.aten, *self.ffi) if file in self.closure(one))
-            self._relatives[file] = list(dict.fromkeys(one for user in (file, *users) for one in self.closure(user)))
-        return self._relatives[file]
+        users = (one for one in (*self.aten, *self.ffi) if file in self.closure(one))
+        return list(dict.fromkeys(one for user in (file, *users) for one in self.closure(user)))
 
     def defined_for(self, file: CFile) -> set[str]:
         return set().union(*(one.definitions for one in self.relatives(file) if self._may_define(one)))
@@ -73,18 +63,19 @@ class CProject:
         return {name for one, name in pairs if not self._resolved(one, name)}
 
     def th_includes(self, file: CFile) -> list[Include]:
-        return [include for include in file.includes if self._is_foreign(file, include.name, _TH_HEADER)]
+        return self._foreign(file, _TH_HEADER)
 
     def aten_includes(self, file: CFile) -> list[Include]:
-        return [include for include in file.includes if self._is_foreign(file, include.name, _ATEN_HEADER)]
+        return self._foreign(file, _ATEN_HEADER)
 
     @staticmethod
     def _may_define(file: CFile) -> bool:
         """Spares the parsing of libraries that the project carries."""
         return bool(re.search(r"\b(?:TH[A-Z_]|AT_|__shfl|__ballot|__any|__all)|\bdata\s*\(", file.source.text))
 
-    def _is_foreign(self, file: CFile, name: str, pattern: re.Pattern[str]) -> bool:
-        return bool(pattern.fullmatch(name)) and not self._resolved(file, name)
+    def _foreign(self, file: CFile, pattern: re.Pattern[str]) -> list[Include]:
+        includes = file.includes if any(map(pattern.fullmatch, file.mentioned_includes)) else ()
+        return [one for one in includes if pattern.fullmatch(one.name) and not self._resolved(file, one.name)]
 
     def _resolved(self, file: CFile, name: str) -> CFile | None:
         """Beside the file, or else the nearest with that ending: the include folders are known only to the build."""
@@ -97,15 +88,8 @@ class CProject:
 
     def _generations(self) -> tuple[list[CFile], list[CFile]]:
         files = list(self.files.values())
-        marked = {
-            pattern: {
-                file
-                for file in files
-                if any(map(pattern.fullmatch, file.mentioned_includes))
-                and any(self._is_foreign(file, include.name, pattern) for include in file.includes)
-            }
-            for pattern in (_TH_HEADER, _TH_STAND_IN, _ATEN_HEADER)
-        }
+        patterns = (_TH_HEADER, _TH_STAND_IN, _ATEN_HEADER)
+        marked = {pattern: {file for file in files if self._foreign(file, pattern)} for pattern in patterns}
         ffi: set[CFile] = set()
         aten: set[CFile] = set()
         for file in files:

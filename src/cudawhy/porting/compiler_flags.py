@@ -16,8 +16,8 @@ _FLAG = (
     rf"""(?:(?:-gencode|--generate-code)(?:=|{_GAP})(?:{_PAIR}|"{_PAIR}"|'{_PAIR}')"""
     rf"|(?:-arch|--gpu-architecture|-code|--gpu-code)(?:=|{_GAP}){_CODES}|-arch=native)"
 )
-ARCHITECTURE_FLAGS = re.compile(rf"(?<![\w-]){_FLAG}(?:{_GAP}{_FLAG})*(?![\w$])")
-ANY_ARCHITECTURE = re.compile(r"\b(?:sm|compute)_(?:\d{2,3}\b|[$%{])")
+ARCH_FLAGS = re.compile(rf"(?<![\w-]){_FLAG}(?:{_GAP}{_FLAG})*(?![\w$])")
+ANY_ARCH = re.compile(r"\b(?:sm|compute)_(?:\d{2,3}\b|[$%{])")
 OLD_STANDARD = re.compile(r"(?<![\w-])--?std[= ](?:c|gnu)\+\+(?:0x|11|1y|14)\b")
 TOOLKIT = re.compile(r"(?<![\w/}).])/(?:usr/local|opt)/cuda(?P<release>-\d+(?:\.\d+)*)?(?![\w.-])")
 ARCH_LIST = "TORCH_CUDA_ARCH_LIST"

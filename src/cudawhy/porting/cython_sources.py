@@ -14,23 +14,17 @@ from cudawhy.porting.source import Source
 _NUMPY = {"float": "float64", "int": "intp", "int_t": "intp_t"}
 _STR_CALL = re.compile(r"str\(([^(),\n]+)\)(?=[ \t]*(?:#|$))", re.MULTILINE)  # of a value that is safe to read twice
 _AS_A_TYPE = {"float": "double", "int": "long"}
-_TESTS_A_TYPE = re.compile(r"\b(?:isinstance|issubclass|type)\(")
+_TYPE_TEST = re.compile(r"\b(?:isinstance|issubclass|type)\(")
 _EXTRA_SOURCE = re.compile(r"^# *distutils: *sources *= *(\S+\.c(?:pp)?) *$", re.MULTILINE)
 _OPENING_COMMENTS = re.compile(r"(?:#.*\n)*")
 
 
 def port_cython(project: Project, before_cython_3: bool) -> None:
-    sources = project.having(".pyx", ".pxd")
-    level_is_set = any("language_level" in script.text for script in project.having(".py"))
-    for source in sources:
+    needs_a_level = before_cython_3 and not any("language_level" in script.text for script in project.having(".py"))
+    for source in project.having(".pyx", ".pxd"):
         _names(source)
         _stale_source(source, project)
-        if (
-            before_cython_3
-            and not level_is_set
-            and source.path.suffix == ".pyx"
-            and "language_level" not in source.text
-        ):
+        if needs_a_level and source.path.suffix == ".pyx" and "language_level" not in source.text:
             opening = _OPENING_COMMENTS.match(source.text)
             what = "it is read as Python 2, which was the default before Cython 3"
             source.insert(opening.end() if opening else 0, "# cython: language_level=2\n", what)
@@ -65,9 +59,7 @@ def _names(source: Source) -> None:
         if of_numpy and declares and (new := _AS_A_TYPE.get(third.text)):
             source.replace(first.start, third.end, new, f"the type numpy.{third.text} becomes {new}")
         elif (
-            of_numpy
-            and third.text in _AS_A_TYPE
-            and (after.text == "(" or _TESTS_A_TYPE.search(source.line(first.start)))
+            of_numpy and third.text in _AS_A_TYPE and (after.text == "(" or _TYPE_TEST.search(source.line(first.start)))
         ):
             source.replace(first.start, third.end, third.text, f"numpy.{third.text} becomes {third.text}")
         elif of_numpy and (new := _NUMPY.get(third.text)):

@@ -51,9 +51,7 @@ def c_that_is_cxx(c: CProject) -> list[PurePosixPath]:
 
 
 def _has_templates(file: CFile) -> bool:
-    uses = (
-        token for place, token in enumerate(file.tokens) if token.text == "template" and file.text_at(place + 1) == "<"
-    )
+    uses = (one for at, one in enumerate(file.tokens) if one.text == "template" and file.text_at(at + 1) == "<")
     return any(not file.is_conditional(token.start, "__cplusplus|__CUDACC__") for token in uses)
 
 

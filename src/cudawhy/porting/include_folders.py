@@ -1,14 +1,10 @@
 """Relative include folders. torch now builds with ninja, which runs the compiler in another folder."""
 
 import re
-from typing import TYPE_CHECKING
 
 from cudawhy.porting.python_file import PythonFile, arguments_of, call_of, content_of, owner_of
 from cudawhy.porting.python_values import Proof, mentions_of, method_of, operands_of, operator_of, receiver_of
-from cudawhy.porting.syntax import field, inside, kind, parts, text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, field, inside, kind, parts, text_of
 
 _CHANGE = "an include folder becomes absolute, since ninja compiles in another folder"
 _COMPILER = re.compile(r"(?i)(nvcc|gcc|[gc]\+\+|cc)\W*$")
@@ -34,11 +30,11 @@ def port_include_folders(file: PythonFile) -> None:
             _flag(file, string)
 
 
-def _absolute(file: PythonFile, use: "Node", folder: str) -> str:
+def _absolute(file: PythonFile, use: Node, folder: str) -> str:
     return f"{file.module('os', use)}.path.abspath({folder})"
 
 
-def _folders(file: PythonFile, value: "Node") -> None:
+def _folders(file: PythonFile, value: Node) -> None:
     if value.type == "list" and not any(one.type == "list_splat" for one in parts(value)):
         for one in (one for one in parts(value) if not Proof(file, _is_absolute).holds(one)):
             file.replace(one, _absolute(file, one, file.text(one)), _CHANGE)
@@ -47,7 +43,7 @@ def _folders(file: PythonFile, value: "Node") -> None:
         file.source.insert(value.end_byte, ") or ()]")
 
 
-def _flag(file: PythonFile, string: "Node") -> None:
+def _flag(file: PythonFile, string: Node) -> None:
     flag, start = _computed_from(string), file.text(parts(string)[1]).removeprefix("-I")
     holder, following, quote = flag.parent, flag.next_named_sibling, text_of(string)[-1]
     listed = kind(holder) in ("list", "tuple", "list_comprehension") or method_of(holder and holder.parent) == "append"
@@ -62,7 +58,7 @@ def _flag(file: PythonFile, string: "Node") -> None:
         file.replace(flag, f"{quote}-I{quote} + {_absolute(file, flag, f'({file.text(flag)})[2:]')}", _CHANGE)
 
 
-def _computed_from(node: "Node") -> "Node":
+def _computed_from(node: Node) -> Node:
     """The whole of "-I" + a + b, "-I%s" % a or "-I{}".format(a)."""
     parent = node.parent
     if parent and parent.type == "binary_operator" and field(parent, "left") == node:
@@ -71,20 +67,19 @@ def _computed_from(node: "Node") -> "Node":
     return _computed_from(call) if call and method_of(call) == "format" else node
 
 
-def _first_filling(string: "Node") -> "Node | None":
+def _first_filling(string: Node) -> Node | None:
     inserted = (parts(part)[0] for part in parts(string) if part.type == "interpolation")
-    return (
-        next(inserted, None) or field(string.parent, "right") or next(iter(arguments_of(call_of(string.parent))), None)
-    )
+    formatted = next(iter(arguments_of(call_of(string.parent))), None)
+    return next(inserted, None) or field(string.parent, "right") or formatted
 
 
-def _grows_by_a_relative_one(file: PythonFile, value: "Node") -> bool:
+def _grows_by_a_relative_one(file: PythonFile, value: Node) -> bool:
     uses = (one.parent for one in mentions_of(file, value) if not owner_of(one)) if value.type == "identifier" else ()
     calls = (call for use in uses if method_of(call := call_of(use)) in ("append", "extend", "insert"))
     return not all(Proof(file, _is_absolute).holds(one) for call in calls for one in arguments_of(call)[-1:])
 
 
-def _is_absolute(proof: Proof, node: "Node") -> bool:
+def _is_absolute(proof: Proof, node: Node) -> bool:
     """A folder, or a list of them."""
     file, function = proof.file, field(node, "function")
     if node.type in ("list", "tuple", "list_splat"):

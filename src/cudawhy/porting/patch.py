@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from cudawhy.porting.plan import Rewrite
+from cudawhy.porting.project import Rewrite
 
 
 def _label(side: bytes, path: bytes) -> bytes:
@@ -22,7 +22,7 @@ def patch_of(rewrites: Iterable[Rewrite]) -> bytes:
     for path, before, after in rewrites:
         name = os.fsencode(path)
         labels = b"/dev/null" if before is None else _label(b"a/", name), _label(b"b/", name)
-        old, new = io.BytesIO(before or b"").readlines(), io.BytesIO(after).readlines()
+        old, new = io.BytesIO(before or b"").readlines(), io.BytesIO(after or b"").readlines()
         for line in difflib.diff_bytes(difflib.unified_diff, old, new, *labels):
             patch.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
     return b"".join(patch)

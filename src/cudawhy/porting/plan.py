@@ -1,8 +1,7 @@
 """Runs every rewrite over a project. Nothing is written here."""
 
 import re
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from pathlib import Path
 
 from cudawhy.porting import by_hand
 from cudawhy.porting.aten_sources import port_aten_sources
@@ -13,7 +12,7 @@ from cudawhy.porting.compiler_flags import Target
 from cudawhy.porting.cython_sources import port_cython
 from cudawhy.porting.ffi_sources import c_that_is_cxx, port_ffi_sources
 from cudawhy.porting.kernels import port_kernels
-from cudawhy.porting.project import Project
+from cudawhy.porting.project import Plan, Project, Rewrite
 from cudawhy.porting.python_2 import port_python_2
 from cudawhy.porting.python_autograd import port_functions
 from cudawhy.porting.python_ffi import is_ffi_script, named_headers, port_ffi_python
@@ -26,57 +25,48 @@ from cudawhy.porting.python_training import port_training
 _OF_OLD_TORCH = re.compile(r"\bTHC?[/.]|\bAT_CHECK\b|\basync *=|\bvolatile *=|\.data\[0\]|def backward\(self\b")
 
 
-class Rewrite(NamedTuple):
-    path: PurePosixPath
-    before: bytes | None  # None for a new file
-    after: bytes
-
-
-class Plan(NamedTuple):
-    project: Project
-    target: Target
-    rewrites: list[Rewrite]
-    uses_torch: bool
-    ffi_scripts: list[PurePosixPath]
-    aten_scripts: list[PurePosixPath]
-    c_that_is_cxx: list[PurePosixPath]
-
-
 def plan_for(root: Path, target: Target) -> Plan:
     project = Project(root)
-    modules = PythonProject(project.having(".py"))
-    python = modules.files
-    ffi_scripts = [file for file in python if is_ffi_script(file)]
+    python = PythonProject(project.having(".py"))
+    ffi_scripts = list(filter(is_ffi_script, python.files))
     ffi_paths = [file.source.path for file in ffi_scripts]
-    aten_paths = [file.source.path for file in python if is_aten_script(file)]
+    aten_paths = [file.source.path for file in python.files if is_aten_script(file)]
     c = CProject(project, ffi_paths, aten_paths)
-    uses_torch = bool(c.aten or c.ffi) or any(file.imports_from("torch") for file in python)
+    uses_torch = bool(c.aten or c.ffi) or any(file.imports_from("torch") for file in python.files)
     if uses_torch:
-        headers = {(script.source.path.parent, name) for script in ffi_scripts for name in named_headers(script)}
-        bound = (file for path, file in c.files.items() if any((one, path.name) in headers for one in path.parents))
-        port_ffi_sources(c, bound)
-        port_aten_sources(c)
-        port_kernels(c)
-        _port_builds(project, target)
-        port_cython(project, before_cython_3=any(map(c.th_includes, (*c.ffi, *c.aten))))
-    for file in python if uses_torch else ():
-        port_ffi_python(file, project, bool(ffi_scripts))
-        port_build(file, target, file in ffi_scripts or is_aten_script(file))
-        port_functions(file)
-        port_libraries(file)
-    for file in python:
-        if uses_torch or re.search(r"\.cuda\(", file.source.text):
+        _port_native(c, ffi_scripts, target)
+        _port_python(python, c, ffi_scripts, target)
+    for file in python.files:
+        if not uses_torch and ".cuda(" in file.source.text:
             port_training(file)
-    if uses_torch:
-        for file in python if port_python_2(modules) or c.ffi or _is_for_an_old_torch(project) else ():
-            list_changed_operators(file)
     added = project.place_support()
-    for file in python:
+    for file in python.files:
         if uses_torch or file.source.edits:
             _check_syntax(file)
     rewrites = [Rewrite(path, one.data, one.edited_data()) for path, one in project.sources.items() if one.edits]
-    rewrites += [Rewrite(path, None, data) for path, data in added.items()]
-    return Plan(project, target, rewrites, uses_torch, ffi_paths, aten_paths, c_that_is_cxx(c))
+    return Plan(project, target, rewrites + added, uses_torch, ffi_paths, aten_paths, c_that_is_cxx(c))
+
+
+def _port_native(c: CProject, ffi_scripts: list[PythonFile], target: Target) -> None:
+    headers = {(script.source.path.parent, name) for script in ffi_scripts for name in named_headers(script)}
+    bound = (file for path, file in c.files.items() if any((one, path.name) in headers for one in path.parents))
+    port_ffi_sources(c, bound)
+    port_aten_sources(c)
+    port_kernels(c)
+    _port_builds(c.project, target)
+    port_cython(c.project, before_cython_3=any(map(c.th_includes, (*c.ffi, *c.aten))))
+
+
+def _port_python(python: PythonProject, c: CProject, ffi_scripts: list[PythonFile], target: Target) -> None:
+    for file in python.files:
+        port_ffi_python(file, c.project, bool(ffi_scripts))
+        port_build(file, target, file in ffi_scripts or is_aten_script(file))
+        port_functions(file)
+        port_libraries(file)
+        port_training(file)
+    if port_python_2(python) or c.ffi or _is_for_an_old_torch(c.project):
+        for file in python.files:
+            list_changed_operators(file)
 
 
 def _is_for_an_old_torch(project: Project) -> bool:

@@ -4,12 +4,14 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple, TypeVar
 
 from cudawhy.model.errors import InputError
 from cudawhy.model.wording import some
+from cudawhy.porting.compiler_flags import Target
 from cudawhy.porting.source import Source
 
 SUPPORT = "legacy_torch"
@@ -20,15 +22,40 @@ _NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|(site|dist)-packages|.*
 _BUILD_OUTPUT = re.compile(r"(lib|temp|bdist)([.-].*)?")
 _LARGEST = 4 << 20
 _MOST_FILES = 50_000
+_T = TypeVar("_T")
 
 
 def support_text(name: str) -> str:
     return files(__package__).joinpath("support").joinpath(name).read_text(encoding="utf-8")
 
 
-def _support_closure(name: str) -> set[str]:
-    included = re.findall(r'#include "(\w+\.h)"', support_text(name))
-    return {name}.union(*map(_support_closure, included))
+def reachable(start: _T, neighbours: Callable[[_T], Iterable[_T]]) -> list[_T]:
+    """It, and then all that it leads to, nearest first."""
+    found, seen = [start], {start}
+    for one in found:
+        found += (fresh := [other for other in dict.fromkeys(neighbours(one)) if other not in seen])
+        seen.update(fresh)
+    return found
+
+
+def _support_includes(name: str) -> list[str]:
+    return re.findall(r'#include "(\w+\.h)"', support_text(name))
+
+
+class Rewrite(NamedTuple):
+    path: PurePosixPath
+    before: bytes | None  # None is no file
+    after: bytes | None
+
+
+class Plan(NamedTuple):
+    project: "Project"
+    target: Target
+    rewrites: list[Rewrite]
+    uses_torch: bool
+    ffi_scripts: list[PurePosixPath]
+    aten_scripts: list[PurePosixPath]
+    c_that_is_cxx: list[PurePosixPath]
 
 
 class Project:
@@ -52,10 +79,10 @@ class Project:
         """An edit whose text has {support} for the way to the support folder, which is chosen once all are known."""
         self._uses.append((source, name, start, end, text, what))
 
-    def place_support(self) -> dict[PurePosixPath, bytes]:
+    def place_support(self) -> list[Rewrite]:
         """Makes those edits, and gives the files to add."""
         if not self._uses:
-            return {}
+            return []
         common = PurePosixPath(posixpath.commonpath([source.path.parent for source, *_ in self._uses]))
         folder = next(iter(self._support_folders), common / SUPPORT)
         for source, _, start, end, text, what in self._uses:
@@ -63,9 +90,9 @@ class Project:
             source.replace(start, end, text.replace("{support}", way), what)
         if os.path.lexists(self.root / folder) and folder not in self._support_folders:
             raise InputError(f"{self.root / folder} is in the way: port keeps its support files there. Rename it")
-        names = set().union(*map(_support_closure, {name for _, name, *_ in self._uses}))
+        names = {one for name in {name for _, name, *_ in self._uses} for one in reachable(name, _support_includes)}
         missing = (name for name in sorted(names) if not os.path.lexists(self.root / folder / name))
-        return {folder / name: support_text(name).encode() for name in missing}
+        return [Rewrite(folder / name, None, support_text(name).encode()) for name in missing]
 
     def _paths(self) -> Iterator[PurePosixPath]:
         def refuse(error: OSError) -> None:

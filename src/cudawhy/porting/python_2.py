@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from cudawhy.porting import by_hand
 from cudawhy.porting.python_2_differences import Difference, differences
@@ -10,10 +9,7 @@ from cudawhy.porting.python_file import PythonFile, arguments_of, call_of, is_gu
 from cudawhy.porting.python_project import PythonProject
 from cudawhy.porting.python_scopes import binder_of, is_variable
 from cudawhy.porting.python_values import is_dict
-from cudawhy.porting.syntax import field, inside, kind, parts, text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, field, inside, kind, parts, text_of
 
 # Once its print statements are gone, nothing else would tell a later run that the file was Python 2.
 _REMINDER = "# Ported from Python 2. Until this comment is deleted, port lists the lines that may now act differently."
@@ -70,25 +66,32 @@ def port_python_2(project: PythonProject) -> bool:
     printing = {file for file in old if _has_print_statements(file)}
     new = {file for file in project.files if _has_new_syntax(file)}
     # What is imported together ran in one Python, even a file that is valid in both.
-    programs = [program for program in project.programs if program & old and not program & new]
-    doubtful = set()
-    for file in (old - (new - printing)).union(*programs):
-        for one in differences(file):
-            if one.mend and file in printing - new:
-                one.mend()
-            else:
-                file.source.leave(by_hand.PYTHON_2_MEANING, one.node.start_byte, one.remark)
-                doubtful.add(file)
+    programs = [program for program in project.programs() if program & old and not program & new]
+    suspects = (old - (new - printing)).union(*programs)
+    doubtful = {file for file in suspects if _port_differences(file, surely_old=file in printing and file not in new)}
     for file in printing:
         _port_prints(file, as_python_2=file not in new)
     for file in old & doubtful.union(*(program for program in programs if program & doubtful)):
         text = file.source.text
         if file.source.edits and _REMINDER not in text:
-            file.source.append_line(_REMINDER, "a comment records that the file was Python 2")
+            line = "\n" * (not text.endswith("\n")) + f"{_REMINDER}\n"
+            file.source.insert(len(text), line, "a comment records that the file was Python 2")
     return True
 
 
-def _prints(file: PythonFile) -> Iterator[tuple["Node", "Node"]]:
+def _port_differences(file: PythonFile, surely_old: bool) -> bool:
+    """Returns whether any line is left in doubt."""
+    left = False
+    for one in differences(file):
+        if one.mend and surely_old:
+            one.mend()
+        else:
+            file.source.leave(by_hand.PYTHON_2_MEANING, one.node.start_byte, one.remark)
+            left = True
+    return left
+
+
+def _prints(file: PythonFile) -> Iterator[tuple[Node, Node]]:
     """Each statement that starts with the word, and the word."""
     for word in file.nodes(r"\bprint\b"):
         statement = inside(word, "print_statement", "expression_statement")
@@ -96,7 +99,7 @@ def _prints(file: PythonFile) -> Iterator[tuple["Node", "Node"]]:
             yield statement, word
 
 
-def _is_redirected(statement: "Node") -> bool:
+def _is_redirected(statement: Node) -> bool:
     return kind(parts(statement)[0]) == "chevron"
 
 
@@ -152,7 +155,7 @@ def _port_names(file: PythonFile) -> bool:
     return bool(found) and not chooses
 
 
-def _renamed(file: PythonFile, name: "Node", new: str) -> Difference:
+def _renamed(file: PythonFile, name: Node, new: str) -> Difference:
     def mend() -> None:
         file.replace(name, new if owner_of(name) else file.builtin(new, name), f"{text_of(name)} becomes {new}")
 

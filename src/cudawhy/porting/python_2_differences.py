@@ -6,7 +6,7 @@ The tests run examples in Python 2.7 and in Python 3.
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cudawhy.porting.python_file import PythonFile, arguments_of, call_of, keywords_of, owner_of
 from cudawhy.porting.python_scopes import binder_of, is_variable, scopes_of
@@ -20,14 +20,11 @@ from cudawhy.porting.python_values import (
     receiver_of,
     values_of,
 )
-from cudawhy.porting.syntax import field, inside, kind, parts, text_of, walk
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, field, inside, kind, parts, text_of, walk
 
 
 class Difference(NamedTuple):
-    node: "Node"
+    node: Node
     remark: str
     mend: Callable[[], None] | None = None  # makes the edit that keeps Python 2's value, if there is one
 
@@ -106,12 +103,12 @@ def _lists(file: PythonFile) -> Iterator[Difference]:
             yield Difference(name, f"a dict's {word} gave a list")
 
 
-def _as_list(file: PythonFile, call: "Node", word: str) -> None:
+def _as_list(file: PythonFile, call: Node, word: str) -> None:
     file.source.insert(call.start_byte, f"{file.builtin('list', call)}(", f"{word} gives a list, as it did")
     file.source.replace(call.end_byte - 1, call.end_byte, "))")
 
 
-def _is_read_once(file: PythonFile, value: "Node", word: str) -> bool:
+def _is_read_once(file: PythonFile, value: Node, word: str) -> bool:
     """Then it does not matter whether it is a list."""
     use = value.parent
     if use and use.type in ("for_statement", "for_in_clause") and field(use, "right") == value:
@@ -119,15 +116,19 @@ def _is_read_once(file: PythonFile, value: "Node", word: str) -> bool:
         changed = re.search(rf"\b(?:{names}){_CHANGES}|\bdel\b.*\b(?:{names})\[", body)
         return word == "range" or not (changed or (body and word in ("map", "filter")))  # they call as the loop goes
     if use and use.type == "argument_list" and (call := use.parent):
-        if calls_builtin(file, call, "enumerate", "zip"):
-            return _is_read_once(file, call, word)
-        sized = word not in ("map", "filter", "zip") and calls_builtin(file, call, "len")
-        of_range = word == "range" and calls_builtin(file, call, "reversed", "map", "filter")
-        reads_all = len(parts(use)) - len(keywords_of(call)) == 1 and calls_builtin(file, call, *_READ_ALL)
-        return sized or of_range or reads_all or method_of(call) in ("join", "extend")
+        return _call_reads_once(file, call, word)
     unpacked = kind(use) == "assignment" and kind(field(use, "left")) in ("pattern_list", "tuple_pattern")
     searched = use is not None and kind(value.prev_sibling) in ("in", "not in") and use.type == "comparison_operator"
     return (unpacked and kind(use and use.parent) != "assignment") or searched or kind(use) == "list_splat"
+
+
+def _call_reads_once(file: PythonFile, call: Node, word: str) -> bool:
+    if calls_builtin(file, call, "enumerate", "zip"):
+        return _is_read_once(file, call, word)
+    sized = word not in ("map", "filter", "zip") and calls_builtin(file, call, "len")
+    of_range = word == "range" and calls_builtin(file, call, "reversed", "map", "filter")
+    reads_all = len(arguments_of(call)) - len(keywords_of(call)) == 1 and calls_builtin(file, call, *_READ_ALL)
+    return sized or of_range or reads_all or method_of(call) in ("join", "extend")
 
 
 def _calls(file: PythonFile) -> Iterator[Difference]:
@@ -146,11 +147,10 @@ def _calls(file: PythonFile) -> Iterator[Difference]:
             yield from (Difference(call, why) for pattern, why in _LIBRARY.items() if file.means(function, pattern))
 
 
-def _takes_cmp(call: "Node", method: str) -> bool:
+def _takes_cmp(call: Node, method: str) -> bool:
     positional = [one for one in arguments_of(call) if one.type != "keyword_argument"]
-    return "cmp" in keywords_of(call) or (
-        kind(next(iter(positional), None)) == "lambda" if method else len(positional) > 1
-    )
+    given = kind(next(iter(positional), None)) == "lambda" if method else len(positional) > 1
+    return given or "cmp" in keywords_of(call)
 
 
 def _strings(file: PythonFile) -> Iterator[Difference]:

@@ -2,16 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from cudawhy.porting import by_hand
 from cudawhy.porting.project import support_text
 from cudawhy.porting.python_file import PythonFile, owner_of
 from cudawhy.porting.python_scopes import binder_of
-from cudawhy.porting.syntax import ancestors, field, kind, parts, text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, ancestors, field, kind, parts, text_of
 
 _BASE = "_InstanceFunction"
 _FUNCTION = {"torch.autograd.Function", "torch.autograd.function.Function"}
@@ -39,7 +35,7 @@ def port_functions(file: PythonFile) -> None:
         file.source.insert(file.top_of(first), support_text("instance_function.py.in") + "\n\n")
 
 
-def _is_old(definition: "Node", everywhere: Sequence[PythonFile]) -> bool:
+def _is_old(definition: Node, everywhere: Sequence[PythonFile]) -> bool:
     members = parts(field(definition, "body"))
     plain = {text_of(field(one, "name")): one for one in members if one.type == "function_definition"}
     decorated = [text_of(one) for one in members if one.type == "decorated_definition"]
@@ -47,9 +43,8 @@ def _is_old(definition: "Node", everywhere: Sequence[PythonFile]) -> bool:
         return False
     name = text_of(field(definition, "name"))
     if "forward" not in plain and not any(re.search(r"\bdef\s+forward\b", one) for one in decorated):
-        heirs = (
-            text_of(use.parent) for use in _uses(name, definition, everywhere) if kind(use.parent) == "class_definition"
-        )
+        holders = (use.parent for use in _uses(name, definition, everywhere))
+        heirs = (text_of(one) for one in holders if kind(one) == "class_definition")
         return "__init__" in plain and not any(map(_STATIC_FORWARD.search, heirs))  # a base for others
     made, applied = _how_used(name, definition, everywhere)
     if made or applied:
@@ -58,7 +53,7 @@ def _is_old(definition: "Node", everywhere: Sequence[PythonFile]) -> bool:
     return "__init__" in plain or [text_of(one) for one in receiver] == ["self"]
 
 
-def _uses(name: str, definition: "Node", everywhere: Sequence[PythonFile]) -> Iterator["Node"]:
+def _uses(name: str, definition: Node, everywhere: Sequence[PythonFile]) -> Iterator[Node]:
     """What holds each mention of the class. A file that has another class of that name means its own."""
     for file in (file for file in everywhere if name in file.source.text):
         for node in file.names(name):
@@ -68,7 +63,7 @@ def _uses(name: str, definition: "Node", everywhere: Sequence[PythonFile]) -> It
                 yield use
 
 
-def _how_used(name: str, definition: "Node", everywhere: Sequence[PythonFile]) -> tuple[bool, bool]:
+def _how_used(name: str, definition: Node, everywhere: Sequence[PythonFile]) -> tuple[bool, bool]:
     made = applied = False
     for use in _uses(name, definition, everywhere):
         if use.type == "call":

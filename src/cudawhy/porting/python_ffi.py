@@ -3,15 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from cudawhy.porting import by_hand
 from cudawhy.porting.project import Project
 from cudawhy.porting.python_file import Imported, PythonFile, content_of, keywords_of, owner_of
-from cudawhy.porting.syntax import field, inside, kind, parts, text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, field, inside, kind, parts, text_of
 
 _FFI = "torch.utils.ffi"
 _BUILDS = "create_extension comes from legacy_torch/legacy_ffi.py, which builds a C++ extension"
@@ -20,9 +16,8 @@ _CFFI_METHODS = ("new", "cast", "string", "buffer", "callback", "NULL", "from_bu
 
 
 def is_ffi_script(file: PythonFile) -> bool:
-    return "create_extension" in file.source.text and (
-        "legacy_ffi" in file.source.text or any(True for _ in _uses(file, "create_extension"))
-    )
+    text = file.source.text
+    return "create_extension" in text and ("legacy_ffi" in text or any(_uses(file, "create_extension")))
 
 
 def named_headers(script: PythonFile) -> set[str]:
@@ -30,7 +25,7 @@ def named_headers(script: PythonFile) -> set[str]:
     return {text_of(content).rpartition("/")[2] for string in strings if (content := content_of(string))}
 
 
-def _uses(file: PythonFile, name: str) -> Iterator["Node"]:
+def _uses(file: PythonFile, name: str) -> Iterator[Node]:
     dotted = (owner_of(node) or node for node in file.names(name))
     return (node for node in dotted if f"{_FFI}.{name}" in file.meanings(node))
 
@@ -53,12 +48,12 @@ def port_ffi_python(file: PythonFile, project: Project, has_script: bool) -> Non
             file.source.leave(by_hand.FFI_OBJECT, node.start_byte, text_of(owner))
 
 
-def _reach(file: PythonFile, before: "Node") -> list[str]:
+def _reach(file: PythonFile, before: Node) -> list[str]:
     imports = [f"import {name}" for name in ("os", "sys") if not file.has_module(name, before)]
     return [*imports, 'sys.path.append(os.path.join(os.path.dirname(os.path.abspath(__file__)), "{support}"))']
 
 
-def _import(file: PythonFile, project: Project, statement: "Node", old: Sequence[Imported]) -> None:
+def _import(file: PythonFile, project: Project, statement: Node, old: Sequence[Imported]) -> None:
     building, loading, ported = [], [], []
     for one in old:
         name = one.name.removeprefix(_FFI).lstrip(".")

@@ -5,16 +5,14 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudawhy.porting.python_scopes import Variables
 from cudawhy.porting.source import Source
-from cudawhy.porting.syntax import ancestors, field, kind, parse, parts, text_of
+from cudawhy.porting.syntax import Node, ancestors, field, kind, parse, parts, text_of
 
 if TYPE_CHECKING:
-    from tree_sitter import Node
-
     from cudawhy.porting.python_project import PythonProject
 
 _ABSENCE = re.compile(r"\b(?:Import|ModuleNotFound|Name|Attribute)Error\b")
@@ -24,8 +22,8 @@ _VERSION_TEST = re.compile(
 
 
 class Imported(NamedTuple):
-    statement: "Node"
-    node: "Node"  # its item in the statement
+    statement: Node
+    node: Node  # its item in the statement
     name: str  # in full, as in torch.autograd.Function
     bound: str  # what the file calls it
 
@@ -42,25 +40,25 @@ def syntax_error(text: str) -> SyntaxError | None:
     return None
 
 
-def arguments_of(call: "Node | None") -> list["Node"]:
+def arguments_of(call: Node | None) -> list[Node]:
     return parts(field(call, "arguments"))
 
 
-def keywords_of(call: "Node | None") -> dict[str, "Node"]:
+def keywords_of(call: Node | None) -> dict[str, Node]:
     return {text_of(field(one, "name")): one for one in arguments_of(call) if one.type == "keyword_argument"}
 
 
-def call_of(function: "Node | None") -> "Node | None":
+def call_of(function: Node | None) -> Node | None:
     parent = function.parent if function else None
     return parent if kind(parent) == "call" and field(parent, "function") == function else None
 
 
-def owner_of(name: "Node") -> "Node | None":
+def owner_of(name: Node) -> Node | None:
     """The `a.b` of which this is the b."""
     return name.parent if kind(name.parent) == "attribute" and field(name.parent, "attribute") == name else None
 
 
-def content_of(node: "Node | None") -> "Node | None":
+def content_of(node: Node | None) -> Node | None:
     """The inside of a string that is all plain text."""
     inner = parts(node) if kind(node) == "string" else []
     return inner[1] if len(inner) == 3 and inner[1].type == "string_content" else None
@@ -69,10 +67,10 @@ def content_of(node: "Node | None") -> "Node | None":
 class PythonFile:
     def __init__(self, source: Source, project: "PythonProject") -> None:
         self.source, self.project = source, project
-        self._variables: dict[str, Variables] = {}
+        self.variables = cache(self._variables)
 
     @cached_property
-    def tree(self) -> "Node":
+    def tree(self) -> Node:
         return parse(self.source.text, "python")
 
     @cached_property
@@ -80,18 +78,18 @@ class PythonFile:
         """Why Python 3 refuses the file as it is."""
         return syntax_error(self.source.text)
 
-    def nodes(self, pattern: str) -> Iterator["Node"]:
+    def nodes(self, pattern: str) -> Iterator[Node]:
         """The smallest node around each match. Only a file with a match is parsed."""
         for found in re.finditer(pattern, self.source.text):
             if node := self.tree.descendant_for_byte_range(*found.span()):
                 yield node
 
-    def names(self, *words: str) -> Iterator["Node"]:
+    def names(self, *words: str) -> Iterator[Node]:
         present = "|".join(re.escape(word) for word in words if word in self.source.text)
         found = self.nodes(rf"\b(?:{present})\b") if present else ()
         return (node for node in found if node.type == "identifier")
 
-    def text(self, node: "Node") -> str:
+    def text(self, node: Node) -> str:
         return self.source.text[node.start_byte : node.end_byte]
 
     @cached_property
@@ -112,16 +110,13 @@ class PythonFile:
     def has_future(self, feature: str) -> bool:
         return any(one.name == feature and one.statement.type == "future_import_statement" for one in self.imports)
 
-    def variables(self, name: str) -> Variables:
-        if name not in self._variables:
-            imports = (one.node for one in self.imports if one.bound.partition(".")[0] == name)
-            self._variables[name] = Variables(self.names(name), imports)
-        return self._variables[name]
+    def _variables(self, name: str) -> Variables:
+        return Variables(self.names(name), (one.node for one in self.imports if one.bound.partition(".")[0] == name))
 
-    def bindings(self, name: "Node") -> list["Node"]:
+    def bindings(self, name: Node) -> list[Node]:
         return self.variables(self.text(name)).bindings(name)
 
-    def meanings(self, node: "Node | None") -> set[str]:
+    def meanings(self, node: Node | None) -> set[str]:
         """The full names that a name or a dotted name may stand for here. "" is a value that no import gave."""
         text = "".join(text_of(node).split())
         head, dot, rest = text.partition(".")
@@ -129,7 +124,7 @@ class PythonFile:
             return set()
         return {name and name + dot + rest for name in self._origins(head, node, {self})}
 
-    def means(self, node: "Node | None", pattern: str) -> bool:
+    def means(self, node: Node | None, pattern: str) -> bool:
         """Whether all that it may stand for matches. Of several `import *`, only one need have the name."""
         if not any(one.bound.partition(".")[0] in ("*", text_of(node).partition(".")[0]) for one in self.imports):
             return False
@@ -138,7 +133,7 @@ class PythonFile:
         fits = (any if starred and "" not in meanings else all)(re.fullmatch(pattern, one) for one in meanings)
         return bool(meanings) and fits
 
-    def _origins(self, name: str, use: "Node | None", seen: set["PythonFile"]) -> set[str]:
+    def _origins(self, name: str, use: Node | None, seen: set["PythonFile"]) -> set[str]:
         """With no use, at the module's level."""
         if bindings := self.variables(name).bindings(use or self.tree):
             imported = {one.node: name if "." in one.bound else one.name for one in self.imports}
@@ -153,19 +148,19 @@ class PythonFile:
                 found.add(star + name)
         return found
 
-    def is_unbound(self, name: str, use: "Node") -> bool:
+    def is_unbound(self, name: str, use: Node) -> bool:
         """Whether nothing but Python's own name can be meant. No `import *` of the standard library hides one."""
         origins = self._origins(name, use, {self})
         starred = not self.variables(name).bindings(use)
         return not origins or (starred and all(one.partition(".")[0] in sys.stdlib_module_names for one in origins))
 
-    def builtin(self, name: str, use: "Node") -> str:
+    def builtin(self, name: str, use: Node) -> str:
         """How to write a built-in name at that place."""
         if self.is_unbound(name, use):
             return name
         return f"{self.module('builtins', use)}.{name}"
 
-    def module(self, name: str, use: "Node") -> str:
+    def module(self, name: str, use: Node) -> str:
         """How to write a module of the standard library at that place. It is imported if need be."""
         if self.has_module(name, use) and self._origins(name, use, {self}) == {name}:
             return name
@@ -174,62 +169,47 @@ class PythonFile:
         self.source.insert(self.top_of(first), f"import {name}{f' as {alias}' * (alias != name)}\n")
         return alias
 
-    def has_module(self, name: str, before: "Node") -> bool:
+    def has_module(self, name: str, before: Node) -> bool:
         return any(
             one.name == name == one.bound or (one.bound.startswith(f"{name}.") and one.name == one.bound)
             for one in self.imports
             if one.statement.parent == self.tree and one.statement.end_byte <= before.start_byte
         )
 
-    def replace(self, node: "Node", text: str, what: str = "") -> None:
+    def replace(self, node: Node, text: str, what: str = "") -> None:
         self.source.replace(node.start_byte, node.end_byte, text, what)
 
-    def in_place_of(self, statement: "Node", statements: Sequence[str]) -> str:
+    def in_place_of(self, statement: Node, statements: Sequence[str]) -> str:
         before = self.source.text[self.source.line_start(statement.start_byte) : statement.start_byte]
         return ("; " if before.strip() else f"\n{before}").join(statements)
 
-    def without(self, statement: "Node", gone: Sequence[Imported]) -> list[str]:
+    def without(self, statement: Node, gone: Sequence[Imported]) -> list[str]:
         """What is left of an import statement."""
         kept = ", ".join(self.text(one.node) for one in self.imports if one.statement == statement and one not in gone)
         module = field(statement, "module_name")
         return [f"{f'from {self.text(module)} ' if module else ''}import {kept}"] if kept else []
 
-    def top_of(self, node: "Node") -> int:
+    def top_of(self, node: Node) -> int:
         """Where lines can be added before the top-level statement that holds the node, and the comments on it."""
         top = [node, *ancestors(node)][-2]
         while (above := top.prev_sibling) and above.type == "comment" and self.source.line_number(above.start_byte) > 2:
-            if (
-                self.source.text[above.end_byte : top.start_byte] != "\n"
-                or self.source.line(above.start_byte)[0] != "#"
-            ):
+            gap = self.source.text[above.end_byte : top.start_byte]
+            if gap != "\n" or self.source.line(above.start_byte)[0] != "#":
                 break
             top = above
         return self.source.line_start(top.start_byte)
 
-    def remove_items(self, items: Sequence["Node"], what: str) -> None:
+    def remove_items(self, items: Sequence[Node], what: str) -> None:
         """From one list or call, with their commas. Comments stay."""
-        text, spans = self.source.text, list[tuple[int, int]]()
+        text = self.source.text
         last_kept = next((one for one in reversed(parts(items[0].parent)) if one not in items), None)
-        if last_kept and kind(last_kept.parent) == "tuple" and kind(_following(last_kept)) != ",":
+        in_a_tuple = kind(items[0].parent) == "tuple"
+        if last_kept and in_a_tuple and kind(_following(last_kept)) != ",":
             self.source.insert(last_kept.end_byte, ",")  # a tuple of one needs it
-        for item in items:
-            start, after = item.start_byte, _following(item)
-            end = after.end_byte if after and after.type == "," else item.end_byte
-            if "#" in text[item.end_byte : end]:
-                spans.append((start, item.end_byte))
-                start = end - 1
-            if spans and not text[spans[-1][1] : start].strip():
-                start = spans.pop()[0]
-            spans.append((start, end))
-        for start, end in spans:
-            trailing = last_kept and last_kept.end_byte < start and text[end - 1] != ","
-            if (
-                last_kept
-                and trailing
-                and "#" not in text[last_kept.end_byte : start]
-                and kind(last_kept.parent) != "tuple"
-            ):
-                start = last_kept.end_byte
+        kept_end = last_kept.end_byte if last_kept and not in_a_tuple else len(text)
+        for start, end in _spans_with_commas(items, text):
+            if kept_end < start and text[end - 1] != "," and "#" not in text[kept_end:start]:
+                start = kept_end  # the last items take the comma before them
             elif text[end : end + 1] == " " and not text[end : self.source.line_end(end)].lstrip().startswith("#"):
                 end += 1
             elif text[start - 1] == " " and text[self.source.line_start(start) : start].strip():
@@ -237,16 +217,31 @@ class PythonFile:
             self.source.remove(start, end, what)
 
 
-def _is_doc(statement: "Node") -> bool:
+def _spans_with_commas(items: Sequence[Node], text: str) -> list[tuple[int, int]]:
+    """Neighbours share one span, and a comment before a comma is in none."""
+    spans: list[tuple[int, int]] = []
+    for item in items:
+        start, after = item.start_byte, _following(item)
+        end = after.end_byte if after and after.type == "," else item.end_byte
+        if "#" in text[item.end_byte : end]:
+            spans.append((start, item.end_byte))
+            start = end - 1
+        if spans and not text[spans[-1][1] : start].strip():
+            start = spans.pop()[0]
+        spans.append((start, end))
+    return spans
+
+
+def _is_doc(statement: Node) -> bool:
     return statement.type == "expression_statement" and kind(parts(statement)[0]) == "string"
 
 
-def _following(node: "Node") -> "Node | None":
+def _following(node: Node) -> Node | None:
     other = node.next_sibling
     return _following(other) if other and other.is_extra else other
 
 
-def is_guarded(node: "Node") -> bool:
+def is_guarded(node: Node) -> bool:
     """Whether the project expects that the name may be absent: it tests a version, or catches the error."""
     for one in ancestors(node):
         if one.type in ("if_statement", "conditional_expression", "boolean_operator"):

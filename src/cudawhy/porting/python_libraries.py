@@ -2,15 +2,11 @@
 
 import re
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from cudawhy.porting import by_hand
 from cudawhy.porting.python_file import PythonFile, is_guarded, owner_of
 from cudawhy.porting.python_scopes import binder_of
-from cudawhy.porting.syntax import field, inside, text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, field, inside, text_of
 
 _CONTAINERS = ("Callable", "Iterable", "Iterator", "Mapping", "MutableMapping", "MutableSequence", "Sequence", "Sized")
 _VALUES = {
@@ -72,13 +68,14 @@ def port_libraries(file: PythonFile) -> None:
             _attribute(file, owner, name)
 
 
-def _attribute(file: PythonFile, owner: "Node", name: "Node") -> None:
+def _attribute(file: PythonFile, owner: Node, name: Node) -> None:
     for old in sorted(file.meanings(owner) & {*_VALUES, *_MOVED, *_GONE}):
         if old in file.project.assigned(text_of(name)) or is_guarded(owner):
             continue  # the project has put it back, or does without
         new = _VALUES.get(old) or _MOVED.get(old)
         if not new:
-            if not any(old in _gone(one.name) for one in file.imports) and not _is_ported(owner.parent, file):
+            is_ported = file.meanings(owner.parent) & {*_VALUES, *_MOVED}
+            if not is_ported and not any(old in _gone(one.name) for one in file.imports):
                 file.source.leave(by_hand.REMOVED_MODULE, name.start_byte, _GONE[old])
         elif not file.means(owner, re.escape(old)):
             file.source.leave(by_hand.NOT_PROVED, name.start_byte, f"{old} is now {new}")
@@ -93,15 +90,11 @@ def _attribute(file: PythonFile, owner: "Node", name: "Node") -> None:
             file.source.leave(by_hand.REMOVED_MODULE, name.start_byte, f"use {new}")
 
 
-def _is_ported(node: "Node | None", file: PythonFile) -> bool:
-    return bool(file.meanings(node) & {*_VALUES, *_MOVED})
-
-
 def _gone(name: str) -> list[str]:
     return [gone for gone in _GONE if f"{name}.".startswith(f"{gone}.")]
 
 
-def _value(file: PythonFile, old: str, use: "Node") -> str:
+def _value(file: PythonFile, old: str, use: Node) -> str:
     return _BUILT_IN.sub(lambda found: file.builtin(found[0], use), _VALUES[old])
 
 
@@ -115,9 +108,8 @@ def _optional_amp(file: PythonFile) -> None:
         uses = {text_of(field(name.parent, "attribute")) for name in file.names("amp") if name.parent != one.node}
         if uses <= _AMP_DECORATORS and file.source.line(one.statement.start_byte) == file.text(one.statement):
             idle = ", ".join(f"{name}=lambda function: function" for name in sorted(uses))
-            file.replace(
-                one.statement, _WITHOUT_AMP.format(idle), "Apex's amp becomes optional: only decorators use it"
-            )
+            what = "Apex's amp becomes optional: only decorators use it"
+            file.replace(one.statement, _WITHOUT_AMP.format(idle), what)
 
 
 def _import_abc(file: PythonFile, bound: str) -> None:
@@ -128,7 +120,7 @@ def _import_abc(file: PythonFile, bound: str) -> None:
                 file.source.insert(one.node.end_byte, ".abc")
 
 
-def _has_working_fallback(file: PythonFile, statement: "Node") -> bool:
+def _has_working_fallback(file: PythonFile, statement: Node) -> bool:
     """Unless both the import and its fallback are gone."""
     if not is_guarded(statement):
         return False
@@ -140,10 +132,10 @@ def _has_working_fallback(file: PythonFile, statement: "Node") -> bool:
 
 def _imports(file: PythonFile) -> None:
     for statement, group in groupby(file.imports, lambda one: one.statement):
+        if _has_working_fallback(file, statement) or file.source.is_edited(statement.start_byte):
+            continue
         ported, lines = [], []
-        for one in (
-            () if _has_working_fallback(file, statement) or file.source.is_edited(statement.start_byte) else group
-        ):
+        for one in group:
             if file.project.hides(file, one.name.partition(".")[0]):
                 continue
             if one.name in _VALUES:

@@ -4,16 +4,12 @@ Source: `torch-operators`.
 """
 
 import re
-from typing import TYPE_CHECKING
 
 from cudawhy.porting import by_hand
 from cudawhy.porting.python_file import PythonFile, arguments_of, call_of, keywords_of, owner_of
 from cudawhy.porting.python_scopes import binder_of
 from cudawhy.porting.python_values import is_float, method_of, operands_of, operator_of, receiver_of
-from cudawhy.porting.syntax import field, kind, parts, text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, field, kind, parts, text_of
 
 _INTEGER, _MASK, _BYTES = "integer", "mask", "uint8"
 _GIVES = {
@@ -36,19 +32,15 @@ def list_changed_operators(file: PythonFile) -> None:
     if not file.imports_from("torch"):
         return
     for sign in file.nodes(r"[-+/]=?"):
-        if sign.parent and field(sign.parent, "operator") == sign and field(sign.parent, "left"):
-            _list(file, sign, _arithmetic(file, sign.parent))
+        is_binary = field(sign.parent, "operator") == sign and field(sign.parent, "left")
+        if sign.parent and is_binary and (remark := _arithmetic(file, sign.parent)):
+            file.source.leave(by_hand.TORCH_MEANING, sign.start_byte, remark)
     for name in file.names("div", "div_", "grid_sample", "affine_grid", *_TAKE_A_MASK):
-        if call := call_of(owner_of(name) or name):
-            _list(file, name, _call(file, call, text_of(name)))
+        if (call := call_of(owner_of(name) or name)) and (remark := _call(file, call, text_of(name))):
+            file.source.leave(by_hand.TORCH_MEANING, name.start_byte, remark)
 
 
-def _list(file: PythonFile, node: "Node", remark: str | None) -> None:
-    if remark:
-        file.source.leave(by_hand.TORCH_MEANING, node.start_byte, remark)
-
-
-def _arithmetic(file: PythonFile, node: "Node") -> str | None:
+def _arithmetic(file: PythonFile, node: Node) -> str | None:
     operator, (left, right) = operator_of(node), operands_of(node)
     if operator == "/":
         return _TRUNCATED if _INTEGER in _dtypes(file, left) and not is_float(file, right) else None
@@ -59,7 +51,7 @@ def _arithmetic(file: PythonFile, node: "Node") -> str | None:
     return None
 
 
-def _call(file: PythonFile, call: "Node", name: str) -> str | None:
+def _call(file: PythonFile, call: Node, name: str) -> str | None:
     of_torch = file.means(field(call, "function"), r"torch\..*")
     operands = [*([] if of_torch else [receiver_of(call)]), *arguments_of(call), None, None]
     if name in ("div", "div_"):
@@ -71,7 +63,7 @@ def _call(file: PythonFile, call: "Node", name: str) -> str | None:
     return "align_corners was True up to torch 1.2: pass it" if of_torch and not stated else None
 
 
-def _dtypes(file: PythonFile, node: "Node | None", depth: int = _DEEPEST) -> set[str]:
+def _dtypes(file: PythonFile, node: Node | None, depth: int = _DEEPEST) -> set[str]:
     """Those that the expression is seen to have, if it is a tensor."""
     if node is None or not depth:
         return set()
@@ -90,7 +82,7 @@ def _dtypes(file: PythonFile, node: "Node | None", depth: int = _DEEPEST) -> set
     return _of_call(file, node, depth) if node.type == "call" else set()
 
 
-def _of_variable(file: PythonFile, name: "Node", depth: int) -> set[str]:
+def _of_variable(file: PythonFile, name: Node, depth: int) -> set[str]:
     """By the last value that it was given above."""
     earlier = [one for one in file.bindings(name) if (binder_of(one) or name).end_byte <= name.start_byte]
     binder = binder_of(earlier[-1]) if earlier else None
@@ -101,7 +93,7 @@ def _of_variable(file: PythonFile, name: "Node", depth: int) -> set[str]:
     return _of_indices(file, field(binder, "right"), str(parts(earlier[-1].parent).index(earlier[-1])))
 
 
-def _of_call(file: PythonFile, call: "Node", depth: int) -> set[str]:
+def _of_call(file: PythonFile, call: Node, depth: int) -> set[str]:
     method = method_of(call)
     if file.means(field(call, "function"), r"numpy\..*"):
         return set()
@@ -114,6 +106,6 @@ def _of_call(file: PythonFile, call: "Node", depth: int) -> set[str]:
     return {_GIVES[method]} if method in _GIVES else set()
 
 
-def _of_indices(file: PythonFile, call: "Node | None", place: str) -> set[str]:
+def _of_indices(file: PythonFile, call: Node | None, place: str) -> set[str]:
     indices = method_of(call) in _WITH_INDICES and place == "1"
     return {_INTEGER} if indices and not file.means(field(call, "function"), r"numpy\..*") else set()

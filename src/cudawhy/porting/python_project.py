@@ -3,17 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
+from cudawhy.porting.project import reachable
 from cudawhy.porting.python_file import Imported, PythonFile, owner_of
 from cudawhy.porting.python_scopes import binder_of
 from cudawhy.porting.source import Source
-from cudawhy.porting.syntax import text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, text_of
 
 
 class PythonProject:
@@ -32,8 +29,7 @@ class PythonProject:
         for path in self._modules:
             for root in (root for root in path.parents if root not in self._packages):
                 self._absolute[".".join(path.relative_to(root).parts)].append(path)
-        self._assigned: dict[str, set[str]] = {}
-        self._definitions: dict[str, list[Node]] = {}
+        self.assigned, self.definitions = cache(self._assigned), cache(self._definitions)
 
     def module(self, file: PythonFile, name: str) -> PythonFile | None:
         """Any folder that is not a package may be on sys.path, so the nearest that has the module counts."""
@@ -61,34 +57,21 @@ class PythonProject:
                 if found := self.module(file, name[: part.end()]):
                     yield found
 
-    @cached_property
     def programs(self) -> list[set[PythonFile]]:
         """Each file, with all that it imports. They ran in one interpreter."""
         imports = {file: set(self.imported_by(file)) for file in self.files}
-        programs = []
-        for file in self.files:
-            program, waiting = {file}, [file]
-            while waiting:
-                waiting += (fresh := imports[waiting.pop()] - program)
-                program |= fresh
-            programs.append(program)
-        return programs
+        return [set(reachable(file, imports.__getitem__)) for file in self.files]
 
-    def assigned(self, attribute: str) -> set[str]:
+    def _assigned(self, attribute: str) -> set[str]:
         """The dotted names with that ending that any file assigns to, as written and in full."""
-        if attribute not in self._assigned:
-            pattern = rf"(?<=\.){attribute}(?=\s*(?:[-+*/%]*=[^=]|,[^\n(]*=))"
-            owners = ((file, owner_of(node)) for file in self._having(f".{attribute}") for node in file.nodes(pattern))
-            targets = ((file, owner) for file, owner in owners if owner and binder_of(owner))
-            self._assigned[attribute] = {name for file, one in targets for name in (text_of(one), *file.meanings(one))}
-        return self._assigned[attribute]
+        pattern = rf"(?<=\.){attribute}(?=\s*(?:[-+*/%]*=[^=]|,[^\n(]*=))"
+        owners = ((file, owner_of(node)) for file in self._having(f".{attribute}") for node in file.nodes(pattern))
+        targets = ((file, owner) for file, owner in owners if owner and binder_of(owner))
+        return {name for file, one in targets for name in (text_of(one), *file.meanings(one))}
 
-    def definitions(self, function: str) -> list["Node"]:
-        if function not in self._definitions:
-            pattern = rf"\bdef\s+{function}\b"
-            found = (node for file in self._having(function) for node in file.nodes(pattern))
-            self._definitions[function] = [node for node in found if node.type == "function_definition"]
-        return self._definitions[function]
+    def _definitions(self, function: str) -> list[Node]:
+        found = (node for file in self._having(function) for node in file.nodes(rf"\bdef\s+{function}\b"))
+        return [node for node in found if node.type == "function_definition"]
 
     def _having(self, text: str) -> Iterator[PythonFile]:
         return (file for file in self.files if text in file.source.text)

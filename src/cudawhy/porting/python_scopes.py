@@ -1,12 +1,8 @@
 """Where Python binds a name, and which of those bindings a use of it can see."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-from cudawhy.porting.syntax import ancestors, field, kind, parts
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, ancestors, field, kind, parts
 
 COMPREHENSIONS = ("list_comprehension", "set_comprehension", "dictionary_comprehension", "generator_expression")
 _WITH_A_BODY = ("function_definition", "lambda", "class_definition")
@@ -20,7 +16,7 @@ _TARGET_FIELDS = {
 }
 
 
-def binder_of(node: "Node") -> "Node | None":
+def binder_of(node: Node) -> Node | None:
     """What assigns to, defines or deletes this name, attribute or element. Imports are not covered."""
     while (parent := node.parent) and parent.type in (*_GROUPS, *_STARRED, "parenthesized_expression"):
         node = parent
@@ -35,7 +31,7 @@ def binder_of(node: "Node") -> "Node | None":
     return parent if binds or captures else None
 
 
-def is_variable(name: "Node") -> bool:
+def is_variable(name: Node) -> bool:
     """And not an attribute, a keyword or a part of an import."""
     parent = name.parent
     if kind(parent) in ("dotted_name", "aliased_import"):
@@ -43,11 +39,11 @@ def is_variable(name: "Node") -> bool:
     return name != field(parent, "name" if kind(parent) == "keyword_argument" else "attribute")
 
 
-def _holds(outer: "Node | None", node: "Node") -> bool:
+def _holds(outer: Node | None, node: Node) -> bool:
     return outer is not None and outer.start_byte <= node.start_byte < outer.end_byte
 
 
-def scopes_of(node: "Node") -> list["Node"]:
+def scopes_of(node: Node) -> list[Node]:
     """Those in which a name at this place is looked up, from the nearest to the module."""
     binder = kind(binder_of(node))
     found: list[Node] = []
@@ -67,7 +63,7 @@ def scopes_of(node: "Node") -> list["Node"]:
 class Variables:
     """All the variables of one name in a file."""
 
-    def __init__(self, mentions: Iterable["Node"], imports: Iterable["Node"]) -> None:
+    def __init__(self, mentions: Iterable[Node], imports: Iterable[Node]) -> None:
         self.mentions = list(filter(is_variable, mentions))
         declared = {scopes_of(one)[0]: kind(one.parent) for one in self.mentions if _declares(one)}
         self._global = {scope for scope, how in declared.items() if how == "global_statement"}
@@ -77,14 +73,14 @@ class Variables:
         for one in bindings:
             self._bindings.setdefault(self.home(one), []).append(one)
 
-    def home(self, use: "Node") -> "Node":
+    def home(self, use: Node) -> Node:
         scopes = scopes_of(use)
         nearest = next((one for one in scopes if one in self._local or one in self._global), None)
         return nearest if nearest in self._local and nearest else scopes[-1]
 
-    def bindings(self, use: "Node") -> list["Node"]:
+    def bindings(self, use: Node) -> list[Node]:
         return self._bindings.get(self.home(use), []) if self._bindings else []
 
 
-def _declares(name: "Node") -> bool:
+def _declares(name: Node) -> bool:
     return kind(name.parent) in ("global_statement", "nonlocal_statement")

@@ -1,16 +1,12 @@
 """Habits of torch 0.3 that stop a training script: async=, .data[0] and volatile."""
 
 import re
-from typing import TYPE_CHECKING
 
 from cudawhy.porting import by_hand
 from cudawhy.porting.python_file import PythonFile, arguments_of, call_of, keywords_of, owner_of
 from cudawhy.porting.python_scopes import binder_of
 from cudawhy.porting.python_values import Proof, mentions_of, method_of, receiver_of
-from cudawhy.porting.syntax import ancestors, field, inside, kind, parts, text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, ancestors, field, inside, kind, parts, text_of
 
 _TAKE_NON_BLOCKING = ("cuda", "to", "copy_", "type")
 _REDUCTIONS = ("sum", "mean", "norm", "prod", "max", "min", "std", "var")
@@ -31,13 +27,12 @@ def port_training(file: PythonFile) -> None:
             _first_element(file, name)
 
 
-def _call_with_keyword(name: "Node") -> "Node | None":
-    return (
-        inside(name, "call") if kind(name.parent) == "keyword_argument" and field(name.parent, "name") == name else None
-    )
+def _call_with_keyword(name: Node) -> Node | None:
+    is_keyword = kind(name.parent) == "keyword_argument" and field(name.parent, "name") == name
+    return inside(name, "call") if is_keyword else None
 
 
-def _async(file: PythonFile, name: "Node") -> None:
+def _async(file: PythonFile, name: Node) -> None:
     method = method_of(_call_with_keyword(name))
     own = method and any(re.search(r"\basync\b", text_of(one)) for one in file.project.definitions(method))
     if method in _TAKE_NON_BLOCKING and not own:
@@ -46,7 +41,7 @@ def _async(file: PythonFile, name: "Node") -> None:
         file.source.leave(by_hand.ASYNC_NAME, name.start_byte)
 
 
-def _volatile(file: PythonFile, name: "Node") -> None:
+def _volatile(file: PythonFile, name: Node) -> None:
     call, argument = _call_with_keyword(name), name.parent
     if call and argument and text_of(field(call, "function")).rpartition(".")[2] == "Variable":
         if text_of(field(argument, "value")) != "False":
@@ -59,7 +54,7 @@ def _volatile(file: PythonFile, name: "Node") -> None:
             file.source.leave(by_hand.VOLATILE, name.start_byte)
 
 
-def _first_element(file: PythonFile, name: "Node") -> None:
+def _first_element(file: PythonFile, name: Node) -> None:
     data = owner_of(name)
     element, tensor = data.parent if data else None, field(data, "object")
     if not (element and tensor and element.type == "subscript") or text_of(tensor) == "self":
@@ -73,7 +68,7 @@ def _first_element(file: PythonFile, name: "Node") -> None:
         file.source.leave(by_hand.FIRST_ELEMENT, name.start_byte)
 
 
-def _has_one_element(proof: Proof, node: "Node") -> bool:
+def _has_one_element(proof: Proof, node: Node) -> bool:
     if node.type in ("binary_operator", "unary_operator", "augmented_assignment"):
         return all(map(proof.holds, parts(node)))
     if node.type == "call":
@@ -83,7 +78,7 @@ def _has_one_element(proof: Proof, node: "Node") -> bool:
     return node.type in ("integer", "float")
 
 
-def _reduces(proof: Proof, call: "Node") -> bool:
+def _reduces(proof: Proof, call: Node) -> bool:
     file, function, arguments = proof.file, field(call, "function"), arguments_of(call)
     if file.means(function, rf"torch\.({'|'.join(_REDUCTIONS)})"):
         return len(arguments) == 1 and not arguments[0].type.endswith("_splat")
@@ -97,30 +92,30 @@ def _reduces(proof: Proof, call: "Node") -> bool:
     return not changed and Proof(file, _is_loss_module).holds(function)
 
 
-def _is_of_torch(file: PythonFile, call: "Node") -> bool:
+def _is_of_torch(file: PythonFile, call: Node) -> bool:
     """Unless the project has a type of its own with both this method and .data, or another library made the value."""
     owners = (inside(one, "class_definition") for one in file.project.definitions(method_of(call)))
     own = any(re.search(r"self\.data\s*=|def data\b", text_of(owner)) for owner in owners)
     return not own and not Proof(file, _is_from_another_library).holds(receiver_of(call))
 
 
-def _is_from_another_library(proof: Proof, node: "Node") -> bool:
+def _is_from_another_library(proof: Proof, node: Node) -> bool:
     return proof.file.means(field(node, "function"), _OTHER_ARRAYS)
 
 
-def _is_loss_module(proof: Proof, node: "Node") -> bool:
+def _is_loss_module(proof: Proof, node: Node) -> bool:
     if method_of(node) in ("cuda", "to"):
         return proof.holds(receiver_of(node))
     return proof.file.means(field(node, "function"), _LOSS_MODULE) and _by_default(node, 1)
 
 
-def _by_default(call: "Node", most_positional: int) -> bool:
+def _by_default(call: Node, most_positional: int) -> bool:
     arguments, keywords = arguments_of(call), keywords_of(call)
     spread = any(one.type.endswith("_splat") for one in arguments)
     return not spread and not keywords.keys() & _MAY_NOT_REDUCE and len(arguments) - len(keywords) <= most_positional
 
 
-def _starts_backward(file: PythonFile, node: "Node") -> bool:
+def _starts_backward(file: PythonFile, node: Node) -> bool:
     """backward() with no gradient takes only a tensor of one element. It must be called on this very value."""
     mentions = mentions_of(file, node)
     bindings = [one.start_byte for one in mentions if binder_of(one)]

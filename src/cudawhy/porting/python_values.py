@@ -2,14 +2,10 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from cudawhy.porting.python_file import PythonFile, arguments_of, owner_of
 from cudawhy.porting.python_scopes import binder_of
-from cudawhy.porting.syntax import field, inside, kind, parts, text_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from cudawhy.porting.syntax import Node, field, inside, kind, parts, text_of
 
 _DEEPEST = 20
 _KEEP_INTEGERS = ("+", "-", "*", "/", "//", "%", "<<", ">>", "&", "|", "^")
@@ -23,29 +19,29 @@ _FLOAT_METHODS = ("float", "double", "half", "mean", "std", "sqrt", "exp", "log"
 _DICT_TYPES = r"collections\.(OrderedDict|defaultdict|Counter)"
 
 
-def method_of(call: "Node | None") -> str:
+def method_of(call: Node | None) -> str:
     return text_of(field(field(call, "function"), "attribute")) if kind(call) == "call" else ""
 
 
-def receiver_of(call: "Node | None") -> "Node | None":
+def receiver_of(call: Node | None) -> Node | None:
     return field(field(call, "function"), "object")
 
 
-def operator_of(node: "Node | None") -> str:
+def operator_of(node: Node | None) -> str:
     """`+` for `+=` too."""
     return text_of(field(node, "operator")).removesuffix("=")
 
 
-def operands_of(node: "Node") -> list["Node | None"]:
+def operands_of(node: Node) -> list[Node | None]:
     return [field(node, "left"), field(node, "right")]
 
 
-def calls_builtin(file: PythonFile, call: "Node | None", *names: str) -> bool:
+def calls_builtin(file: PythonFile, call: Node | None, *names: str) -> bool:
     function = field(call, "function")
     return bool(function and text_of(function) in names and file.is_unbound(text_of(function), function))
 
 
-def values_of(file: PythonFile, name: "Node") -> list["Node | None"]:
+def values_of(file: PythonFile, name: Node) -> list[Node | None]:
     """All that a variable is given. An `a += b` is given whole, as is a loop, and None cannot be seen."""
     bindings = file.bindings(name)
     if not bindings or _is_open_to_others(file, name):
@@ -53,14 +49,14 @@ def values_of(file: PythonFile, name: "Node") -> list["Node | None"]:
     return [_value_at(one) for one in bindings]
 
 
-def _is_open_to_others(file: PythonFile, name: "Node") -> bool:
+def _is_open_to_others(file: PythonFile, name: Node) -> bool:
     if kind(file.variables(file.text(name)).home(name)) not in ("module", "class_definition"):
         return False
     assigned = any(not one.startswith("self.") for one in file.project.assigned(text_of(name)))
     return assigned or any(one.bound == "*" for one in file.imports) or "globals()" in file.source.text
 
 
-def _value_at(target: "Node") -> "Node | None":
+def _value_at(target: Node) -> Node | None:
     binder = binder_of(target)
     if binder is None or binder != target.parent:
         return None
@@ -74,13 +70,13 @@ def _value_at(target: "Node") -> "Node | None":
 class Proof:
     """Follows variables and brackets to the expressions that `step` can judge."""
 
-    def __init__(self, file: PythonFile, step: Callable[["Proof", "Node"], bool]) -> None:
+    def __init__(self, file: PythonFile, step: Callable[["Proof", Node], bool]) -> None:
         self.file, self._step = file, step
         self._open: list[tuple[Node, ...]] = []
         self._refuted: set[tuple[Node, ...]] = set()
         self._steps_left = 2000  # or a chain of variables could take exponential time
 
-    def holds(self, node: "Node | None") -> bool:
+    def holds(self, node: Node | None) -> bool:
         self._steps_left -= 1
         if node is None or len(self._open) > _DEEPEST or self._steps_left < 0:
             return False
@@ -98,12 +94,12 @@ class Proof:
         return proved
 
 
-def is_int(file: PythonFile, node: "Node | None") -> bool:
+def is_int(file: PythonFile, node: Node | None) -> bool:
     """In Python 2, whose / keeps integers."""
     return Proof(file, _int).holds(node)
 
 
-def _int(proof: Proof, node: "Node") -> bool:
+def _int(proof: Proof, node: Node) -> bool:
     if node.type in ("binary_operator", "augmented_assignment"):
         return operator_of(node) in _KEEP_INTEGERS and all(map(proof.holds, operands_of(node)))
     if node.type == "unary_operator":
@@ -113,12 +109,12 @@ def _int(proof: Proof, node: "Node") -> bool:
     return (node.type == "integer" and text_of(node)[-1] not in "jJ") or calls_builtin(proof.file, node, "len", "int")
 
 
-def is_float(file: PythonFile, node: "Node | None") -> bool:
+def is_float(file: PythonFile, node: Node | None) -> bool:
     """A float, or an array or tensor of them."""
     return Proof(file, _float).holds(node)
 
 
-def _float(proof: Proof, node: "Node") -> bool:
+def _float(proof: Proof, node: Node) -> bool:
     if node.type in ("binary_operator", "augmented_assignment"):
         return operator_of(node) in _ARITHMETIC and any(map(proof.holds, operands_of(node)))
     if node.type in ("unary_operator", "subscript"):
@@ -130,11 +126,11 @@ def _float(proof: Proof, node: "Node") -> bool:
     return node.type == "float" or (node.type == "attribute" and proof.file.means(node, _FLOAT_NAMES))
 
 
-def is_dict(file: PythonFile, node: "Node | None") -> bool:
+def is_dict(file: PythonFile, node: Node | None) -> bool:
     return Proof(file, _dict).holds(node)
 
 
-def _dict(proof: Proof, node: "Node") -> bool:
+def _dict(proof: Proof, node: Node) -> bool:
     file = proof.file
     if node.type == "identifier":
         return [kind(one.parent) for one in file.bindings(node)] == ["dictionary_splat_pattern"]
@@ -143,7 +139,7 @@ def _dict(proof: Proof, node: "Node") -> bool:
     return node.type in ("dictionary", "dictionary_comprehension") or text_of(field(node, "attribute")) == "__dict__"
 
 
-def mentions_of(file: PythonFile, node: "Node") -> list["Node"]:
+def mentions_of(file: PythonFile, node: Node) -> list[Node]:
     """Of the same variable, or of the same dotted name in the same function."""
     if node.type == "identifier":
         variables = file.variables(file.text(node))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cudawhy.knowledge.tables import rows
 from cudawhy.porting import by_hand
 from cudawhy.porting.aten_tensors import is_on_a_tensor
-from cudawhy.porting.c_file import CFile
+from cudawhy.porting.c_file import CFile, Token
 from cudawhy.porting.c_project import TH_NAME, CProject
 
 BASE = "ATen/ATen.h"
@@ -79,11 +79,8 @@ def port_removed_names(file: CFile, c: CProject, included: set[str]) -> Iterator
         yield BASE
     if is_old and "fstream" not in included and file.words & _FILE_STREAMS:
         yield "fstream"
-    for place, name in _uses(file, c):
-        token, found = file.tokens[place], removed("name")[name]
-        tested = token.text if token.macro is None else f"{token.text}|{file.text_at(token.macro)}"
-        if file.source.is_edited(token.start) or file.is_conditional(token.start, rf"\b({tested})\b"):
-            continue
+    for token, name in _uses(file, c):
+        found = removed("name")[name]
         if not found.header:
             if is_old or not (_INTERNAL.match(name) and any(map(_INTERNAL_HEADER.match, included))):
                 file.source.leave(by_hand.REMOVED_NAME, token.start, name)
@@ -91,7 +88,8 @@ def port_removed_names(file: CFile, c: CProject, included: set[str]) -> Iterator
             yield from [] if included & {found.header, *found.entries} else [found.header]
 
 
-def _uses(file: CFile, c: CProject) -> Iterator[tuple[int, str]]:
+def _uses(file: CFile, c: CProject) -> Iterator[tuple[Token, str]]:
+    """Of removed names that are still unported, and that the project does not guard or define."""
     words = {word for word in file.words & _last_parts() if not TH_NAME.fullmatch(word)}
     text = "\n".join(one.source.text for one in c.relatives(file)) if words else ""
     namespaces = [used or opened for used, opened in _OPEN_NAMESPACE.findall(text)]
@@ -99,8 +97,10 @@ def _uses(file: CFile, c: CProject) -> Iterator[tuple[int, str]]:
         readings = _readings(file, place, namespaces) if token.text in words else []
         if name := next((one for one in readings if one in removed("name")), None):
             qualified = file.text_at(place - 1) in ("::", ".", "->")
-            if qualified or not (c.is_own(file, token.text) or re.search(rf"using [\w:]+::{token.text};", text)):
-                yield place, name
+            own = not qualified and (c.is_own(file, token.text) or re.search(rf"using [\w:]+::{token.text};", text))
+            tested = token.text if token.macro is None else f"{token.text}|{file.text_at(token.macro)}"
+            if not (own or file.source.is_edited(token.start) or file.is_conditional(token.start, rf"\b({tested})\b")):
+                yield token, name
 
 
 def _readings(file: CFile, place: int, namespaces: list[str]) -> list[str]:

@@ -73,9 +73,6 @@ class Source:
     def insert(self, offset: int, text: str, what: str = "") -> None:
         self.replace(offset, offset, text, what)
 
-    def append_line(self, line: str, what: str) -> None:
-        self.insert(len(self.text), "\n" * (not self.text.endswith("\n")) + f"{line}\n", what)
-
     def remove(self, start: int, end: int, what: str = "") -> None:
         """With its line, if nothing else is on it."""
         first, last = self.line_start(start), self.line_end(end)

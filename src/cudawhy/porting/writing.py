@@ -16,15 +16,12 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from cudawhy.model.errors import InputError
-from cudawhy.porting.project import SUPPORT
+from cudawhy.porting.project import SUPPORT, Rewrite
 
 BACKUPS = ".cudawhy-port"
 _FORMAT = 1
 _MANIFEST = "manifest.json"
 _ACCESS_LIST = "system.posix_acl_access"
-
-# A path, what it holds, and what it should hold. None is no file.
-Swap = tuple[PurePosixPath, bytes | None, bytes | None]
 
 
 class _Entry(msgspec.Struct):
@@ -38,7 +35,7 @@ class _Manifest(msgspec.Struct):
     files: list[_Entry]
 
 
-def write(root: Path, swaps: Sequence[Swap]) -> None:
+def write(root: Path, swaps: Sequence[Rewrite]) -> None:
     for path, before, _ in swaps:
         if _content(root, path) != before:
             raise InputError(f"{root / path} changed while port was reading. Nothing was written: run it again")
@@ -51,20 +48,20 @@ def write(root: Path, swaps: Sequence[Swap]) -> None:
     except BaseException as error:
         if all(_content(root, path) == before for path, before, _ in swaps):
             _discard(backup)
-            outcome = "Nothing was changed"
+            state = "Nothing was changed"
         else:
-            outcome = "Some files could not be put back: correct that, and run port with --undo"
+            state = "Some files could not be put back: correct that, and run port with --undo"
         if isinstance(error, OSError):
-            raise InputError(f"cannot write {error.filename or root}: {error.strerror}. {outcome}") from None
+            raise InputError(f"cannot write {error.filename or root}: {error.strerror}. {state}") from None
         raise
 
 
-def undo(root: Path) -> list[Swap]:
+def undo(root: Path) -> list[Rewrite]:
     """Takes back the last write, even one that was killed half way."""
     if not (numbers := _backups(root)):
         raise InputError(f"there is nothing to undo: {root} has no backup from --write")
     folder = PurePosixPath(BACKUPS, str(max(numbers)))
-    swaps: list[Swap] = []
+    swaps: list[Rewrite] = []
     moved_aside = {}
     for number, entry in enumerate(_manifest(root, folder).files):
         path = PurePosixPath(os.fsdecode(bytes.fromhex(entry.path_hex)))
@@ -77,7 +74,7 @@ def undo(root: Path) -> list[Swap]:
                 f"{root / path} was edited after port wrote it, and --undo would lose that. Nothing was changed. "
                 f"{kept}. Move the edited file aside to go on"
             )
-        swaps += [(path, now, old)] if now != old else []
+        swaps += [Rewrite(path, now, old)] if now != old else []
         if now is None:
             moved_aside[path] = root / folder / f"{number}.orig"
     try:
@@ -123,7 +120,7 @@ def _backups(root: Path) -> list[int]:
     return [int(one.parent.name) for one in folder.glob(f"*/{_MANIFEST}") if one.parent.name.isdecimal()]
 
 
-def _keep(root: Path, backup: Path, swaps: Sequence[Swap]) -> None:
+def _keep(root: Path, backup: Path, swaps: Sequence[Rewrite]) -> None:
     shutil.rmtree(backup, ignore_errors=True)  # one with no manifest, from a write that was killed before it began
     backup.parent.mkdir(exist_ok=True)
     backup.parent.chmod(0o700)
@@ -144,7 +141,7 @@ def _discard(backup: Path) -> None:
             shutil.rmtree(backup.parent)
 
 
-def _swap_all(root: Path, swaps: Sequence[Swap], permissions_from: Mapping[PurePosixPath, Path]) -> None:
+def _swap_all(root: Path, swaps: Sequence[Rewrite], permissions_from: Mapping[PurePosixPath, Path]) -> None:
     begun = []
     try:
         for path, before, after in swaps:

@@ -1,5 +1,6 @@
 """What a project's file asks for, and what that comes to."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -64,6 +65,19 @@ class Pin:
     hashed: bool = False
     wheels: tuple[str, ...] = ()  # the files that a lock allows
 
+    @property
+    def fixed(self) -> str:
+        """The one version that it names, with its tag. Empty for a range."""
+        found = re.search(r"(?:^|,)={2,3}v?(?:([^,*]+)|(\d+\.\d+\.\d+)\.\*)(?:,|$)", self.specifier)
+        return found[1] or found[2] if found and "||" not in self.specifier else ""
+
+    @property
+    def tag(self) -> str:
+        return self.fixed.partition("+")[2].lower()
+
+    def __str__(self) -> str:
+        return self.name + self.specifier
+
 
 class Role(Enum):
     MAIN = auto()  # stands in for PyPI
@@ -82,6 +96,10 @@ class Index:
     url: str  # empty for --no-index
     role: Role
     name: str = ""
+
+
+def origins_of(*lines: Pin | Index | None) -> tuple[Origin, ...]:
+    return tuple(dict.fromkeys(line.spot.origin for line in lines if line))
 
 
 @dataclass(frozen=True)
@@ -105,6 +123,9 @@ class Request:
     flags: frozenset[str] = frozenset()  # the long names of options, such as "upgrade" and "no-deps"
     last_line: int = 0  # of its instruction in a Dockerfile
 
+    def named(self, *names: str) -> list[Pin]:
+        return [pin for pin in self.pins if pin.name in names]
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -115,6 +136,13 @@ class Variant:
     python: Pin | None = None
     settings: tuple[Setting, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def pins(self) -> list[Pin]:
+        return [pin for request in self.requests for pin in request.pins]
+
+    def uses(self, *tools: Tool) -> list[Request]:
+        return [request for request in self.requests if request.tool in tools]
 
 
 @dataclass(frozen=True)

@@ -47,10 +47,6 @@ def _clause(text: str) -> str:
     return f"=={stem}.*" if is_prefix else f"=={stem}"
 
 
-def conda_request(pins: list[Pin], channels: list[Index]) -> Request:
-    return Request(Tool.CONDA, tuple(pins), tuple(channels))
-
-
 def channel(name: str, spot: Spot) -> Index:
     return Index(spot, quoted(name), Role.CHANNEL)
 
@@ -67,11 +63,8 @@ def read_conda_list(file: File) -> Project:
                 pins.append(conda_pin(text, file.spot(number, text)))
     # What pip had installed is listed too, with the build "pypi_0".
     names = {"torch-by-its-pip-name": "torch"}
-    wheels = [
-        Pin(pin.spot, names.get(pin.name, pin.name), pin.specifier.removesuffix(".*"), url=pin.url)
-        for pin in pins
-        if pin.build == "pypi_0"
-    ]
-    own = conda_request([pin for pin in pins if pin.build != "pypi_0"], [])
+    by_pip = [pin for pin in pins if pin.build == "pypi_0"]
+    wheels = (Pin(it.spot, names.get(it.name, it.name), it.specifier.removesuffix(".*"), url=it.url) for it in by_pip)
+    own = Request(Tool.CONDA, tuple(pin for pin in pins if pin.build != "pypi_0"))
     requests = (own, Request(Tool.PIP, tuple(wheels), flags=frozenset({"listed"})))
     return Project(file.path, Format.CONDA_LIST, (Variant(requests, python=python_among(pins)),))

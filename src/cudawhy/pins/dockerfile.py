@@ -20,7 +20,10 @@ _RUNS_ITS_HEREDOC = re.compile(r"\s*(--\S+\s+)*((\S*/)?(ba)?sh(\s+-\w+)*\s*)?<<\
 _ENVIRONMENT = re.compile(
     r"venv|conda|mamba|site-packages|dist-packages|/usr/local/?$|\.local|/install|wheels|/env\b|^/app/?$"
 )
+_OPERATOR = re.compile(r"""("[^"]*"|'[^']*'|\$\{[^}]{0,200}\})|([;&|()<>#])""")  # outside quotes, in group 2
+_EXEC_FORM = re.compile(r'\s*(?:--\S+\s+)*(\[\s*"[^\[]*(?:\[\w+\][^\[]*)*\])\s*')
 _LONGEST = 1 << 18
+_Stages = list[tuple[str, Stage]]  # each with its name
 
 
 class _Instruction(NamedTuple):
@@ -36,7 +39,7 @@ def read_dockerfile(file: File) -> Project:
     if len(file.text) > _LONGEST:
         raise file.error(1, "over 256 kB, too large for a Dockerfile")
     arguments: dict[str, str] = {}
-    stages: list[tuple[str, Stage]] = []
+    stages: _Stages = []
     for instruction in _instructions(file):
         stage = stages[-1][1] if stages else None
         if instruction.keyword == "FROM":
@@ -88,15 +91,11 @@ def _instructions(file: File) -> Iterator[_Instruction]:
 
 def _words(instruction: _Instruction, variables: dict[str, str]) -> list[Token]:
     """Outside RUN, the shell's operators are plain characters."""
-    text = re.sub(
-        r"""("[^"]*"|'[^']*'|\$\{[^}]{0,200}\})|([;&|()<>#])""", lambda m: m[1] or "\\" + m[2], instruction.text
-    )
+    text = _OPERATOR.sub(lambda found: found[1] or "\\" + found[2], instruction.text)
     return [word for words in commands(text, instruction.line, variables, split=False) for word in words]
 
 
-def _stage(
-    file: File, instruction: _Instruction, arguments: dict[str, str], stages: list[tuple[str, Stage]]
-) -> tuple[str, Stage]:
+def _stage(file: File, instruction: _Instruction, arguments: dict[str, str], stages: _Stages) -> tuple[str, Stage]:
     words = [word for word in _words(instruction, arguments) if not word.value.startswith("--")]
     if not words:
         raise file.error(instruction.line, "FROM needs an image")
@@ -133,9 +132,7 @@ def _run(instruction: _Instruction, stage: Stage) -> None:
         fields = dict(field.partition("=")[::2] for field in expanded(mount[8:], stage.variables).split(","))
         if source := fields.get("source") or fields.get("src"):
             stage.copies.append((source, fields.get("target", source)))
-    listed = re.fullmatch(
-        r'\s*(?:--\S+\s+)*(\[\s*"[^\[]*(?:\[\w+\][^\[]*)*\])\s*', instruction.text.replace("\\\n", "")
-    )
+    listed = _EXEC_FORM.fullmatch(instruction.text.replace("\\\n", ""))
     try:
         words = [str(word) for word in json.loads(listed[1])] if listed else []
     except (ValueError, RecursionError):
@@ -149,7 +146,7 @@ def _run(instruction: _Instruction, stage: Stage) -> None:
         stage.run(instruction.text, instruction.line)
 
 
-def _copy(instruction: _Instruction, stage: Stage, stages: list[tuple[str, Stage]]) -> None:
+def _copy(instruction: _Instruction, stage: Stage, stages: _Stages) -> None:
     words = [word.value.strip("[],") for word in _words(instruction, stage.variables)]
     paths = [word for word in words if word and not word.startswith("--")]
     origin = next((word[7:].lower() for word in words if word.startswith("--from=")), None)

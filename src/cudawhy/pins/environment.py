@@ -5,8 +5,8 @@ import re
 import yaml
 
 from cudawhy.model.facts import Setting, Topic
-from cudawhy.model.pins import Format, Project, Spot, Syntax, Tool, Variant
-from cudawhy.pins.conda import channel, conda_pin, conda_request, python_among
+from cudawhy.model.pins import Format, Project, Request, Spot, Syntax, Tool, Variant
+from cudawhy.pins.conda import channel, conda_pin, python_among
 from cudawhy.pins.files import File, quoted
 from cudawhy.pins.pip import PipRun
 
@@ -37,7 +37,7 @@ def read_environment(file: File) -> Project:
     if isinstance(archs, yaml.ScalarNode):
         settings = (Setting(_spot(file, archs).origin, Topic.EXTENSION_ARCHS, quoted(archs.value)),)
     pip.flags.add("upgrade")  # conda runs `pip install -U -r`
-    requests = (conda_request(pins, channels), pip.request())
+    requests = (Request(Tool.CONDA, tuple(pins), tuple(channels)), pip.request())
     variant = Variant(requests, "", python_among(pins), settings, tuple(pip.notes))
     return Project(file.path, Format.CONDA, (variant,), anchors)
 

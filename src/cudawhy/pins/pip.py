@@ -118,12 +118,10 @@ class PipRun:
 
     def option(self, option: str, value: str, spot: Spot) -> None:
         if option == "torch-backend":
-            url = f"{WHEELS}/{quoted(value)}"
-            self.indexes.append(Index(spot, url, Role.EXPLICIT, option))
-        elif option == "index" and self.tool is Tool.PIP:  # pip takes any unique start of an option's name
-            self.indexes.append(Index(spot, quoted(value), Role.MAIN))
+            self.indexes.append(Index(spot, f"{WHEELS}/{quoted(value)}", Role.EXPLICIT, option))
         elif option in _ROLES:
-            self.indexes.append(Index(spot, quoted(value), _ROLES[option]))
+            abbreviated = option == "index" and self.tool is Tool.PIP  # pip takes any unique start of an option's name
+            self.indexes.append(Index(spot, quoted(value), _ROLES["index-url" if abbreviated else option]))
         elif option == "no-index":
             self.indexes.append(Index(spot, "", Role.MAIN))
         else:
@@ -154,16 +152,12 @@ def _arguments(words: Iterable[Word]) -> Iterator[tuple[str, str, Spot]]:
         if word.startswith("--"):
             option, _, value = word[2:].partition("=")
             option = _ABBREVIATED.get(option, option)
-        elif letters := re.match(r"-([qvy]*)([UI]?)[qv]*(\w?)(.*)", word):
+        elif letters := re.match(r"-(?=\w)([qvy]*)([UI]?)[qv]*(\w?)(.*)", word):
             if letters[2]:
                 yield _SHORT[letters[2]], "", spot
             option, value = _SHORT.get(letters[3], letters[3] or letters[1] or letters[2]), letters[4]
-            if not option:
-                yield "", word, spot
-                continue
         else:
-            yield "", word, spot
-            continue
+            option, value = "", word
         if not value and (option in _ROLES or _TAKES_VALUE.fullmatch(option)):
             value, end = next(remaining, ("", spot))
             gap = '", "' if spot.syntax is Syntax.EXEC else " "

@@ -40,7 +40,13 @@ def read_poetry(toml: Toml, sections: dict[str, list[Pin]], python: Pin | None) 
     return Project(toml.file.path, Format.PYPROJECT, tuple(variants))
 
 
-def field_spot(toml: Toml, key: str, value: Text) -> Spot:
+def direct_source(toml: Toml, entry: Table) -> Index | None:
+    """uv and Poetry name a wheel, a folder or a repository by the same keys."""
+    places = ((key, toml.text(entry, key)) for key in ("url", "path", "git") if key in entry)
+    return next((Index(_field_spot(toml, key, place), quoted(place), Role.DIRECT) for key, place in places), None)
+
+
+def _field_spot(toml: Toml, key: str, value: Text) -> Spot:
     field = re.search(rf"{key}\s*=\s*{re.escape(value.written)}", toml.file.lines[value.line - 1])
     return toml.file.spot(value.line, field[0] if field else value.written, Syntax.FIELD)
 
@@ -65,11 +71,10 @@ def _dependencies(toml: Toml, table: Table, indexes: list[Index]) -> Iterator[tu
 
 def _detailed(toml: Toml, name: str, entry: Table, indexes: list[Index]) -> tuple[Pin, Source | None]:
     marker = _marker(toml, entry)
-    if key := next((key for key in ("url", "path", "git") if key in entry), ""):
-        place = toml.text(entry, key)
-        return Pin(field_spot(toml, key, place), name, marker=marker, url=quoted(place)), None
+    if direct := direct_source(toml, entry):
+        return Pin(direct.spot, name, marker=marker, url=direct.url), None
     wanted, source = toml.text(entry, "version"), toml.text(entry, "source")
-    spot = field_spot(toml, "version", wanted) if wanted else toml.file.spot(source.line, "", Syntax.FIELD)
+    spot = _field_spot(toml, "version", wanted) if wanted else toml.file.spot(source.line, "", Syntax.FIELD)
     pin = Pin(spot, name, _specifier(toml, wanted), marker, constraint=not wanted)
     if not source:
         return pin, None

@@ -107,36 +107,41 @@ def _add_dynamic(toml: Toml, project: Table, sections: dict[str, list[Pin]]) -> 
 
 
 def _uv_request(toml: Toml, uv: Table, label: str, sections: dict[str, list[Pin]]) -> Request:
-    # uv resolves every extra and group at once, but for those that are declared to conflict.
     apart = {other for labels in conflicts(toml, uv) for other in labels}
+    # uv resolves every extra and group at once, but for those that are declared to conflict.
     limits = [pin for other, pins in sections.items() if other not in apart for pin in pins if pin.name in FAMILY]
     limits += _parsed(toml, toml.texts(uv, "constraint-dependencies"))
-    pins = list(_pins(label, sections))
-    pins += [replace(pin, constraint=True) for pin in dict.fromkeys(limits) if pin not in pins]
     overrides = _parsed(toml, [item for item in toml.items(uv, "override-dependencies") if isinstance(item, Text)])
+    pins, overridden = _limited(_pins(label, sections), limits, overrides), {pin.name for pin in overrides}
+    indexes, sources = tuple(_indexes(toml, uv)), list[Source]()
+    # A source counts only for a package that the project itself requires.
+    required = {pin.name for pin in pins if not pin.constraint} | overridden
+    for package, entry in _source_entries(toml, uv):
+        with toml.file.blaming(toml.text(entry, "marker").line):
+            marker = checked_marker(toml.text(entry, "marker"))
+        if package in required and _applies(_label(toml, entry), label, sections, apart):
+            sources += _source(toml, package, entry, marker, indexes)
+    flags = {toml.text(uv, "index-strategy"), *(["override"] if "torch" in overridden else [])}
+    return Request(Tool.UV, pins, indexes, tuple(sources), frozenset(map(str, flags)))
+
+
+def _limited(own: tuple[Pin, ...], limits: list[Pin], overrides: list[Pin]) -> tuple[Pin, ...]:
+    """With the limits and overrides as constraints. An override voids every other version of its package."""
+    pins = [*own, *(replace(pin, constraint=True) for pin in dict.fromkeys(limits) if pin not in own)]
     overridden = {pin.name for pin in overrides}
     pins = [replace(pin, specifier="") if pin.name in overridden else pin for pin in pins]
-    pins += [replace(pin, constraint=True) for pin in overrides]
-    indexes = list(_indexes(toml, uv))
-    sources = []
-    # A source counts only for a package that the project itself requires.
-    for package, entry in _source_entries(toml, uv):
-        marker = _source_marker(toml, entry)
-        own = [pin for pin in pins if pin.name == package and not (pin.constraint and package not in overridden)]
-        if not own or not _applies(_label(toml, entry), label, sections, apart):
-            continue
-        if name := toml.text(entry, "index"):
-            index = next((index for index in indexes if index.name == name), None)
-            if index is None and toml.table(toml.root, "project") and not _in_workspace(toml.file):
-                raise toml.file.error(name.line, f"no [[tool.uv.index]] is named {name}")
-            index = index or Index(toml.spot(name), quoted(name), Role.EXPLICIT)
-            sources.append(Source(toml.spot(name, Syntax.VALUE), package, index, marker))
-        elif key := next((key for key in ("url", "path", "git") if key in entry), ""):
-            place = toml.text(entry, key)
-            spot = poetry.field_spot(toml, key, place)
-            sources.append(Source(spot, package, Index(spot, quoted(place), Role.DIRECT), marker))
-    flags = {toml.text(uv, "index-strategy"), *(["override"] if "torch" in overridden else [])}
-    return Request(Tool.UV, tuple(pins), tuple(indexes), tuple(sources), frozenset(map(str, flags)))
+    return (*pins, *(replace(pin, constraint=True) for pin in overrides))
+
+
+def _source(toml: Toml, package: str, entry: Table, marker: str, indexes: tuple[Index, ...]) -> Iterator[Source]:
+    if name := toml.text(entry, "index"):
+        index = next((index for index in indexes if index.name == name), None)
+        if index is None and toml.table(toml.root, "project") and not _in_workspace(toml.file):
+            raise toml.file.error(name.line, f"no [[tool.uv.index]] is named {name}")
+        index = index or Index(toml.spot(name), quoted(name), Role.EXPLICIT)
+        yield Source(toml.spot(name, Syntax.VALUE), package, index, marker)
+    elif direct := poetry.direct_source(toml, entry):
+        yield Source(direct.spot, package, direct, marker)
 
 
 def _applies(condition: str, label: str, sections: dict[str, list[Pin]], apart: set[str]) -> bool:
@@ -156,12 +161,6 @@ def _source_entries(toml: Toml, uv: Table) -> Iterator[tuple[str, Table]]:
     for name in sources:
         if canonicalize_name(name) in FAMILY:
             yield from ((canonicalize_name(name), entry) for entry in toml.tables(sources, name))
-
-
-def _source_marker(toml: Toml, entry: Table) -> str:
-    marker = toml.text(entry, "marker")
-    with toml.file.blaming(marker.line):
-        return checked_marker(marker)
 
 
 def _indexes(toml: Toml, uv: Table) -> Iterator[Index]:

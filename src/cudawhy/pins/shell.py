@@ -66,11 +66,17 @@ def _value(match: re.Match[str], variables: Mapping[str, str]) -> str:
         return (value or "" if is_set else word) if operator.endswith("-") else word if is_set else ""
     if value is None or (word and not operator):
         return match[0]
+    edited = _edited(value, operator, word)
+    return match[0] if edited is None else edited
+
+
+def _edited(value: str, operator: str, word: str) -> str | None:
+    """As ${NAME/old/new}, ${NAME%end} and ${NAME#start} do. None for a pattern that is not understood."""
     if operator.startswith("/"):
         old, _, new = word.partition("/")
         return value.replace(old.replace("\\", ""), new[:100], -1 if operator == "//" else 1)
     if operator.startswith("%") and word.endswith("*") and len(word) > 1:
         return (value.split(word[:-1], 1) if operator == "%%" else value.rsplit(word[:-1], 1))[0]
     if "*" in word:
-        return match[0]
+        return None
     return value.removesuffix(word) if operator.startswith("%") else value.removeprefix(word)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cudawhy.model.facts import Setting, Topic
 from cudawhy.model.pins import Index, Pin, Project, Request, Role, Spot, Syntax, Tool, Variant
-from cudawhy.pins.conda import channel, conda_pin, conda_request, python_among
+from cudawhy.pins.conda import channel, conda_pin, python_among
 from cudawhy.pins.files import File, open_file, quoted
 from cudawhy.pins.pip import PipRun, Word, unread_note
 from cudawhy.pins.shell import Token, commands
@@ -85,12 +85,10 @@ class Stage:
             raise self._file.error(words[0].line, f"more than {_MOST_REQUESTS} commands install packages")
         if len(words) > _MOST_WORDS:
             raise self._file.error(words[0].line, f"a command of more than {_MOST_WORDS} words")
-        start = 0
-        while start < len(words) and (_ASSIGNMENT.match(words[start].value) or _PREFIX.fullmatch(words[start].value)):
-            if _ASSIGNMENT.match(words[start].value):
-                self.assign(words[start])
-            start += 1
-        words = words[start:]
+        while words and (_ASSIGNMENT.match(words[0].value) or _PREFIX.fullmatch(words[0].value)):
+            if _ASSIGNMENT.match(words[0].value):
+                self.assign(words[0])
+            words = words[1:]
         names = [word.value.rpartition("/")[2] for word in words]
         if not names or names[0] in ("echo", "printf"):
             return
@@ -99,7 +97,10 @@ class Stage:
             # The text as written keeps the lines.
             is_plain = script.written[0] == script.written[-1] in ("'", '"') and '\\"' not in script.written
             self.run(script.written[1:-1] if is_plain else script.value, script.line, depth + 1)
-            return
+        else:
+            self._command(words, names, syntax)
+
+    def _command(self, words: list[Token], names: list[str], syntax: Syntax) -> None:
         spotted = [(word.value, self._file.spot(word.line, word.written, syntax)) for word in words]
         pip = next((place for place, name in enumerate(names) if re.fullmatch(r"(-m)?pip[\d.]*", name)), None)
         if pip is not None and (verb := _verb(names, pip, "install", "uninstall", "sync", "wheel")):
@@ -164,7 +165,7 @@ class Stage:
         if names[verb] in ("remove", "uninstall"):
             self._requests.append(Request(Tool.UNINSTALL, tuple(pins)))
         elif pins and names[verb] != "config":
-            self._requests.append(conda_request(pins, channels + self._channels))
+            self._requests.append(Request(Tool.CONDA, tuple(pins), (*channels, *self._channels)))
             self._python = python_among(pins) or self._python
 
     def _environment(self, name: str, spot: Spot) -> None:

@@ -71,9 +71,8 @@ class Toml:
         return text
 
     def spot(self, text: Text, syntax: Syntax = Syntax.STRING) -> Spot:
-        return self.file.spot(
-            text.line, text.written[1:-1] or text if syntax is Syntax.STRING else text.written, syntax
-        )
+        written = text.written[1:-1] or text if syntax is Syntax.STRING else text.written
+        return self.file.spot(text.line, written, syntax)
 
     def find(self, pattern: str, after: int = 0) -> tuple[int, str]:
         """The first line after another that holds the pattern, and its match. Line 0 where there is none."""

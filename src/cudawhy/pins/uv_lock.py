@@ -20,9 +20,7 @@ _CONFLICT_TEST = re.compile(r"extra (==|!=) '((?:extra|group|project)-\d+-[^']*)
 
 def read_lock(file: File) -> Project:
     # The other packages' wheels are most of the file, and most of the time to parse it.
-    blocks = (
-        block if '\nname = "torch"' in block else _FILE_LINE.sub("", block) for block in _PACKAGE.split(file.text)
-    )
+    blocks = (it if '\nname = "torch"' in it else _FILE_LINE.sub("", it) for it in _PACKAGE.split(file.text))
     toml = Toml(file, "".join(blocks))
     if "package" not in toml.root and "version" not in toml.root:
         raise file.error(1, "this is not a lock of uv's: it has no version and no [[package]]")

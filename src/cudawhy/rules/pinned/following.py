@@ -3,23 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, groupby
 
 from cudawhy.knowledge.stack import has_gpu_code
 from cudawhy.knowledge.tables import Version, dotted
 from cudawhy.model.facts import Origin, Setting, Topic
 from cudawhy.model.pins import COMPANIONS, FAMILY, Format, Install, Pin, Project, Request, Tool, Variant
 from cudawhy.rules.pinned.conda import choose_package, compiling_settings, conda_pins
-from cudawhy.rules.pinned.releases import (
-    Choice,
-    admits,
-    admitted,
-    fixed,
-    holds,
-    python_span,
-    pythons_for,
-    release,
-    tag_of,
-)
+from cudawhy.rules.pinned.releases import Choice, admits, admitted, holds, python_span, pythons_for, release
 from cudawhy.rules.pinned.wheels import choose_wheel, own_index, torch_pins
 
 # Each of their releases requires one release of torch, which the tables do not give.
@@ -59,18 +50,8 @@ def _by_python(project: Project, variant: Variant, system: str, python: Version)
     elif python and project.format in (Format.PYPROJECT, Format.UV_LOCK):
         note = f"The project asks for {python_span(pythons)}, so Python {dotted(python)} was not used."
         variant = replace(variant, notes=(*variant.notes, note))
-    markers = {pin.marker for request in variant.requests for pin in request.pins if pin.name in FAMILY}
-    markers |= {source.marker for request in variant.requests for source in request.sources}
-    extra = variant.label.removeprefix("extra ")
-    groups: list[tuple[set[str], list[Version]]] = []
-    for one in pythons:
-        failing = {marker for marker in markers if marker and not holds(marker, system, one, extra)}
-        if groups and groups[-1][0] == failing:
-            groups[-1][1].append(one)
-        else:
-            groups.append((failing, [one]))
     merged: list[Install] = []
-    for failing, group in reversed(groups):
+    for failing, group in reversed(_by_markers(variant, system, pythons)):
         install = _install(project, _without(variant, failing), system, group)
         if merged and (merged[-1].torch, merged[-1].origins[:1]) == (install.torch, install.origins[:1]):
             merged[-1] = replace(merged[-1], pythons=(*group, *merged[-1].pythons))
@@ -81,16 +62,21 @@ def _by_python(project: Project, variant: Variant, system: str, python: Version)
     return [replace(it, label=", ".join(filter(None, (it.label, python_span(it.pythons))))) for it in merged]
 
 
+def _by_markers(variant: Variant, system: str, pythons: list[Version]) -> list[tuple[set[str], list[Version]]]:
+    """The ranges of Pythons, each with the markers that fail on it."""
+    markers = {pin.marker for pin in variant.pins if pin.name in FAMILY}
+    markers |= {source.marker for request in variant.requests for source in request.sources}
+    extra = variant.label.removeprefix("extra ")
+    groups = groupby(pythons, lambda python: {it for it in markers if not holds(it, system, python, extra)})
+    return [(failing, list(group)) for failing, group in groups]
+
+
 def _without(variant: Variant, failing: set[str]) -> Variant:
-    requests = (
-        replace(
-            request,
-            pins=tuple(pin for pin in request.pins if pin.marker not in failing),
-            sources=tuple(source for source in request.sources if source.marker not in failing),
-        )
-        for request in variant.requests
-    )
-    return replace(variant, requests=tuple(requests))
+    def kept(request: Request) -> Request:
+        pins = tuple(pin for pin in request.pins if pin.marker not in failing)
+        return replace(request, pins=pins, sources=tuple(it for it in request.sources if it.marker not in failing))
+
+    return replace(variant, requests=tuple(map(kept, variant.requests)))
 
 
 def _install(project: Project, variant: Variant, system: str, pythons: list[Version]) -> Install:
@@ -99,32 +85,23 @@ def _install(project: Project, variant: Variant, system: str, pythons: list[Vers
     notes = variant.notes + tuple(_notes(project, variant, choice, system, pythons))
     install = Install(variant.label, system, settings, notes=notes, pythons=tuple(pythons), variant=variant)
     install = replace(install, add_ons=_add_ons(variant), pins_numpy_2=_pins_numpy_2(variant))
-    everything = [pin for request in variant.requests if request.tool is Tool.PIP for pin in request.pins]
-    if misnamed := next((pin for pin in everything if pin.name == "pytorch" and not pin.url), None):
+    if misnamed := [pin for request in variant.uses(Tool.PIP) for pin in request.named("pytorch") if not pin.url]:
         conflict = "On PyPI the package is named torch: installing pytorch fails."
-        return replace(install, origins=(misnamed.spot.origin,), conflict=conflict)
+        return replace(install, origins=(misnamed[0].spot.origin,), conflict=conflict)
     if choice is None:
         return install
-    pins = pins_of(variant.requests[decided])
-    return replace(
-        install,
-        channel=choice.channel,
-        origins=choice.origins,
-        allowed=tuple(admitted(pins)),
-        exact=choice.exact,
-        conflict=choice.conflict,
-        notes=choice.notes + notes,
-        decided_by=decided,
-    )
+    _, origins, exact, conflict, own_notes, channel = choice
+    install = replace(install, origins=origins, exact=exact, conflict=conflict, channel=channel)
+    allowed = tuple(admitted(pins_of(variant.requests[decided])))
+    return replace(install, allowed=allowed, notes=own_notes + notes, decided_by=decided)
 
 
 def _installed(variant: Variant) -> dict[str, Pin]:
     pins: dict[str, Pin] = {}
     for request in variant.requests:
         named = {pin.name: pin for pin in request.pins if not pin.constraint}
-        pins = (
-            {name: pins[name] for name in pins if name not in named} if request.tool is Tool.UNINSTALL else pins | named
-        )
+        is_removal = request.tool is Tool.UNINSTALL
+        pins = {name: pins[name] for name in pins if name not in named} if is_removal else pins | named
     return pins
 
 
@@ -134,10 +111,10 @@ def _add_ons(variant: Variant) -> tuple[str, ...]:
     # A list of all that is installed has torch's own dependencies, which its installer has already matched.
     frozen = len(of_torch) >= _FEWEST_IN_A_FREEZE
     named = [pin for name, pin in pins.items() if (not frozen if name in of_torch else has_gpu_code(name))]
-    places = (pin.url for request in variant.requests for pin in request.pins if not pin.name)
+    places = (pin.url for pin in variant.pins if not pin.name)
     folders = (re.split(r"[/\\]", re.sub(r"(?:\.git)?/?(?:@[^/]*|#.*)?$", "", place, count=1))[-1] for place in places)
     unnamed = (name for name in folders if has_gpu_code(name.lower().replace("_", "-")) or name.endswith(".txt"))
-    return (*(f"{pin.name} {fixed(pin)}".strip() for pin in named), *unnamed)
+    return (*(f"{pin.name} {pin.fixed}".strip() for pin in named), *unnamed)
 
 
 def _pins_numpy_2(variant: Variant) -> bool:
@@ -157,7 +134,7 @@ def _followed(
     decided = 0
     present: dict[str, Pin] = {}
     for place, request in enumerate(variant.requests):
-        named = {pin.name: pin for pin in request.pins if pin.name in FAMILY and not pin.constraint}
+        named = {pin.name: pin for pin in request.named(*FAMILY) if not pin.constraint}
         if request.tool is Tool.UNINSTALL:
             choice = None if "torch" in named else choice
             present = {name: pin for name, pin in present.items() if name not in named}
@@ -177,7 +154,7 @@ def _followed(
 def _choose(project: Project, request: Request, system: str, pythons: Sequence[Version]) -> Choice:
     first = request.pins[0]
     if request.tool is Tool.IMAGE:
-        return Choice(first.url or f"{dotted(release(fixed(first)))}+{first.build}", (first.spot.origin,))
+        return Choice(first.url or f"{dotted(release(first.fixed))}+{first.build}", (first.spot.origin,))
     if request.tool is Tool.CONDA:
         return choose_package(request, system, pythons)
     choice = choose_wheel(request, system, pythons)
@@ -196,8 +173,8 @@ def _keeps(installed: Choice, new: Choice, request: Request, pins: list[Pin], ad
         return False
     number = installed.torch.partition("+")[0]
     if not number.replace(".", "").isdigit():  # a vendor's torch, which a floor is taken to accept
-        return not any(fixed(pin) or "<" in pin.specifier for pin in pins) and "upgrade" not in request.flags
-    if release(number) not in admitted(pins) or any(tag_of(pin) and not _has_tag(installed, pin) for pin in own):
+        return not any(pin.fixed or "<" in pin.specifier for pin in pins) and "upgrade" not in request.flags
+    if not _meets(installed, pins):
         return False
     # A companion that is new is taken at its newest, and brings its own torch.
     if "upgrade" in request.flags or not (own or adds_nothing or request.tool is Tool.CONDA):
@@ -206,9 +183,11 @@ def _keeps(installed: Choice, new: Choice, request: Request, pins: list[Pin], ad
     return True
 
 
-def _has_tag(installed: Choice, pin: Pin) -> bool:
+def _meets(installed: Choice, pins: list[Pin]) -> bool:
     """conda's packages report a version without a tag."""
-    return not installed.channel and admits(pin.specifier, installed.torch)
+    tagged = (pin for pin in pins if pin.name == "torch" and pin.tag)
+    has_the_tag = all(not installed.channel and admits(pin.specifier, installed.torch) for pin in tagged)
+    return release(installed.torch) in admitted(pins) and has_the_tag
 
 
 def _settings(project: Project, variant: Variant, choice: Choice | None, present: dict[str, Pin]) -> Iterator[Setting]:
@@ -218,13 +197,12 @@ def _settings(project: Project, variant: Variant, choice: Choice | None, present
     if variant.python and len(pythons := pythons_for(variant.python)) == 1:
         yield Setting(variant.python.spot.origin, Topic.PYTHON, dotted(pythons[0]))
     for pin in (present[name] for name in COMPANIONS if name in present):
-        yield Setting(pin.spot.origin, Topic.PACKAGE, f"{pin.name} {fixed(pin).partition('+')[0]}".strip())
-    conda = (request for request in variant.requests if request.tool is Tool.CONDA)
-    compiling = [*variant.settings, *(setting for request in conda for setting in compiling_settings(request))]
+        yield Setting(pin.spot.origin, Topic.PACKAGE, f"{pin.name} {pin.fixed.partition('+')[0]}".strip())
+    compiling = chain(variant.settings, *map(compiling_settings, variant.uses(Tool.CONDA)))
     yield from {setting.topic: setting for setting in compiling}.values()
     platforms = {
         "container": project.format is Format.DOCKERFILE,
-        "uv": any(request.tool in (Tool.UV, Tool.LOCK) for request in variant.requests),
+        "uv": variant.uses(Tool.UV, Tool.LOCK),
         "conda torch": choice and choice.channel,
     }
     yield from (Setting(origin, Topic.PLATFORM, name) for name, applies in platforms.items() if applies)
@@ -233,8 +211,7 @@ def _settings(project: Project, variant: Variant, choice: Choice | None, present
 def _notes(
     project: Project, variant: Variant, choice: Choice | None, system: str, pythons: list[Version]
 ) -> Iterator[str]:
-    pins = (pin for request in variant.requests for pin in request.pins if not pin.constraint)
-    bound = [pin.name for pin in pins if pin.name in BOUND_TO_TORCH]
+    bound = [pin.name for pin in variant.pins if pin.name in BOUND_TO_TORCH and not pin.constraint]
     if bound and not (choice and choice.exact):
         yield f"The release of {bound[0]} may decide which torch is installed: each requires its own."
     request = variant.requests[0] if project.format is Format.REQUIREMENTS else None

@@ -1,6 +1,7 @@
 """Which wheels of torch an index holds, as far as its address tells."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudawhy.knowledge.builds import builds, plain_default
@@ -64,24 +65,28 @@ def offers(index: Index, system: str, wanted_tag: str = "") -> list[Offer] | Non
     if not index.url or is_pypi(index):
         return on_pypi(system, index) if index.url and index.role is not Role.LINKS else []
     found = _PYTORCH.search(index.url)
-    path, tag = (found[2] or "", index_tag(index)) if found else ("", "")
-    if not found or re.search(r"nightly|test|auto|variant|\$", path):
+    if not found or re.search(r"nightly|test|auto|variant|\$", path := found[2] or ""):
         return None
+    tag = index_tag(index)
     if tag.startswith("cu") and all(build.tag != tag for build in builds()):
         return None
     is_page = path.endswith(".html") or path.rstrip("/").rpartition("/")[2] == "torch"
     if found[1] and is_page != (index.role is Role.LINKS) and index.role is not Role.EXPLICIT:
         return []  # an index's front page links to no wheel, and a page of links has no folder for torch
-    wheels = [(build.torch, build.tag, build.pythons) for build in builds() if build.system == system]
-    wheels += [(torch, "cpu", pythons) for torch, pythons in releases().items()]
-    for device, first in _OTHER_DEVICES.items():
-        name = next((name for name in (tag, wanted_tag) if name.startswith(device)), device)
-        if system == "linux" or device == "xpu":
-            wheels += [(torch, name, pythons) for torch, pythons in releases().items() if torch >= first]
     return [
         Offer(torch, own, pythons, is_tagged(torch, own), index)
-        for torch, own, pythons in wheels
+        for torch, own, pythons in _published(system, (tag, wanted_tag))
         if tag in ("", own)
         and (torch == LONG_TERM_RELEASE) == ("lts" in path)
         and (torch <= _LAST_ON_THE_PAGE or path != "torch_stable.html")
     ]
+
+
+def _published(system: str, tags: tuple[str, ...]) -> Iterator[tuple[Version, str, tuple[Version, Version]]]:
+    """Every wheel's release, tag and Pythons. The tables lack other makers' tags, so those are taken from `tags`."""
+    yield from ((build.torch, build.tag, build.pythons) for build in builds() if build.system == system)
+    yield from ((torch, "cpu", pythons) for torch, pythons in releases().items())
+    for device, first in _OTHER_DEVICES.items():
+        tag = next((tag for tag in tags if tag.startswith(device)), device)
+        if system == "linux" or device == "xpu":
+            yield from ((torch, tag, pythons) for torch, pythons in releases().items() if torch >= first)

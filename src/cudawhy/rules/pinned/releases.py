@@ -51,18 +51,8 @@ def admits(specifier: str, text: str) -> bool:
     return not specifier or any(part.contains(text, prereleases=True) for part in _alternatives(specifier))
 
 
-def untagged(pin: Pin) -> str:
+def _untagged(pin: Pin) -> str:
     return re.sub(r"\+[\w.-]+|\.post\d+", "", pin.specifier).replace("===", "==")
-
-
-def fixed(pin: Pin) -> str:
-    """The one version that a pin names, with its tag. Empty for a range."""
-    found = re.search(r"(?:^|,)={2,3}v?(?:([^,*]+)|(\d+\.\d+\.\d+)\.\*)(?:,|$)", pin.specifier)
-    return found[1] or found[2] if found and "||" not in pin.specifier else ""
-
-
-def tag_of(pin: Pin) -> str:
-    return fixed(pin).partition("+")[2].lower()
 
 
 def release(text: str) -> Version:
@@ -74,15 +64,20 @@ def _pairs(name: str) -> set[tuple[Version, Version]]:
     return {(version(getattr(build, name)), build.torch) for build in builds() if getattr(build, name)}
 
 
-def torches_for(pin: Pin) -> set[Version] | None:
+def _torches_for(pin: Pin) -> set[Version] | None:
     """None where the pin does not limit torch, or the tables cannot tell how."""
-    return _torches_for(pin.name, untagged(pin), fixed(pin)) if pin.specifier else None
+    if not pin.specifier:
+        return None
+    return _paired_with(pin.name, _untagged(pin), pin.fixed) if pin.name in COMPANIONS else _within(_untagged(pin))
 
 
 @lru_cache(256)
-def _torches_for(name: str, specifier: str, exactly: str) -> set[Version] | None:
-    if name not in COMPANIONS:
-        return {torch for torch in releases() if admits(specifier, dotted(torch))}
+def _within(specifier: str) -> set[Version]:
+    return {torch for torch in releases() if admits(specifier, dotted(torch))}
+
+
+@lru_cache(256)
+def _paired_with(name: str, specifier: str, exactly: str) -> set[Version] | None:
     first, last = _PAIRED[name]
     pairs = [(own, torch) for own, torch in _pairs(name) if own >= first and admits(specifier, dotted(own))]
     if not pairs and (own := release(exactly)) >= first and re.fullmatch(r"[\d.]+(\+.*)?", exactly):
@@ -95,45 +90,45 @@ def _torches_for(name: str, specifier: str, exactly: str) -> set[Version] | None
 
 
 def admitted(pins: Sequence[Pin]) -> list[Version]:
-    limits = [limit for pin in pins if (limit := torches_for(pin)) is not None]
+    limits = [limit for pin in pins if (limit := _torches_for(pin)) is not None]
     return [torch for torch in releases() if all(torch in limit for limit in limits)]
 
 
 def deciding(pins: Sequence[Pin]) -> Pin:
     """The pin that says most about torch's version."""
-    return min(pins, key=lambda pin: (not is_exact([pin]), torches_for(pin) is None, pin.name != "torch"))
+    return min(pins, key=lambda pin: (not is_exact([pin]), _torches_for(pin) is None, pin.name != "torch"))
 
 
 def is_exact(pins: Sequence[Pin]) -> bool:
-    return any(fixed(pin) and (pin.name == "torch" or len(torches_for(pin) or ()) == 1) for pin in pins)
+    return any(pin.fixed and (pin.name == "torch" or len(_torches_for(pin) or ()) == 1) for pin in pins)
 
 
 def outside_tables(pins: Sequence[Pin]) -> Choice | None:
     """The answer where no release is admitted: a version that the tables lack, or pins that exclude each other."""
     own = [pin for pin in pins if pin.name == "torch"]
-    if strange := next((pin for pin in own if torches_for(pin) == set()), None):
-        name, origins, oldest, newest = fixed(strange), (strange.spot.origin,), min(releases()), max(releases())
-        numbers = [release(number) for number in re.findall(r"[\d.]+", strange.specifier.partition("+")[0])]
-        if not re.search("[a-z]", untagged(strange)) and all(oldest <= number < newest for number in numbers):
-            return Choice(name or as_written(strange), origins, True, f"No release of torch is {strange.specifier}.")
-        return Choice(name or as_written(strange), origins, bool(name))
+    if strange := next((pin for pin in own if _torches_for(pin) == set()), None):
+        return _unlisted_torch(strange)
     if admitted(pins):
-        stranger = next((pin for pin in pins if fixed(pin) and _is_newer_companion(pin)), None)
-        return Choice(as_written(stranger), (stranger.spot.origin,), False) if stranger and not is_exact(own) else None
+        stranger = next((pin for pin in pins if pin.fixed and _is_newer_companion(pin)), None)
+        return Choice(str(stranger), (stranger.spot.origin,), False) if stranger and not is_exact(own) else None
     first = deciding(pins)
     other = next((pin for pin in pins if not admitted([first, pin])), pins[-1])
     wanted = admitted([other])
     needs = "" if other.name == "torch" else f", which goes with torch {span(wanted[0], wanted[-1])}"
-    conflict = f"{as_written(first)} cannot be installed with {as_written(other)}{needs}."
+    conflict = f"{first} cannot be installed with {other}{needs}."
     return Choice("", (first.spot.origin, other.spot.origin), True, conflict)
 
 
+def _unlisted_torch(pin: Pin) -> Choice:
+    """Within the span of the tables, a plain version that they lack was never released."""
+    numbers = [release(number) for number in re.findall(r"[\d.]+", pin.specifier.partition("+")[0])]
+    if not re.search("[a-z]", _untagged(pin)) and all(min(releases()) <= it < max(releases()) for it in numbers):
+        return Choice(pin.fixed or str(pin), (pin.spot.origin,), True, f"No release of torch is {pin.specifier}.")
+    return Choice(pin.fixed or str(pin), (pin.spot.origin,), bool(pin.fixed))
+
+
 def _is_newer_companion(pin: Pin) -> bool:
-    return pin.name in COMPANIONS and torches_for(pin) is None and release(fixed(pin)) >= _PAIRED[pin.name][0]
-
-
-def as_written(pin: Pin) -> str:
-    return pin.name + pin.specifier
+    return pin.name in COMPANIONS and _torches_for(pin) is None and release(pin.fixed) >= _PAIRED[pin.name][0]
 
 
 def pythons_for(pin: Pin | None) -> list[Version]:

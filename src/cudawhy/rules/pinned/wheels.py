@@ -11,29 +11,18 @@ from cudawhy.knowledge.builds import builds, plain_default
 from cudawhy.knowledge.indexes import index_url
 from cudawhy.knowledge.tables import Version, dotted
 from cudawhy.model.facts import Origin
-from cudawhy.model.pins import FAMILY, Index, Pin, Request, Role, Syntax, Tool
-from cudawhy.rules.pinned.offers import (
-    Offer,
-    index_tag,
-    is_pypi,
-    is_pytorch,
-    may_hold_torch,
-    offers,
-    on_pypi,
-)
+from cudawhy.model.pins import FAMILY, Index, Pin, Request, Role, Syntax, Tool, origins_of
+from cudawhy.rules.pinned.offers import Offer, index_tag, is_pypi, is_pytorch, may_hold_torch, offers, on_pypi
 from cudawhy.rules.pinned.releases import (
     Choice,
     admits,
     admitted,
-    as_written,
     deciding,
-    fixed,
     is_exact,
     outside_tables,
     python_span,
     release,
     releases,
-    tag_of,
 )
 
 _WHEEL = re.compile(r"torch-(\d[^-]*)-(?:\d\w*-)?cp(\d)(\d+)-\w+-([\w.]+)\.whl")
@@ -44,7 +33,7 @@ def torch_pins(request: Request) -> list[Pin]:
     """The pins that bear on torch's version. Empty where the request installs no torch."""
     ignores_companions = request.tool is Tool.LOCK or request.flags & {"no-deps", "override", "listed"}
     names = {pin.name for pin in request.pins if not pin.constraint} & ({"torch"} if ignores_companions else {*FAMILY})
-    return [pin for pin in request.pins if names and pin.name in names | {"torch"}]
+    return request.named("torch", *names) if names else []
 
 
 def searched(request: Request, package: str = "torch") -> list[Index | None]:
@@ -74,62 +63,80 @@ def searched(request: Request, package: str = "torch") -> list[Index | None]:
 def choose_wheel(request: Request, system: str, pythons: Sequence[Version]) -> Choice:
     pins, indexes = torch_pins(request), searched(request)
     lead = deciding(pins)
-    if direct := next((pin for pin in pins if pin.url and pin.name == "torch"), None):
-        return _direct(direct.url, (direct.spot.origin,), system, pythons)
-    if indexes[0] and indexes[0].role is Role.DIRECT:
-        return _direct(indexes[0].url, (indexes[0].spot.origin,), system, pythons)
-    if direct := next((pin for pin in pins if pin.url and not lead.specifier and "$" in pin.url), None):
-        return Choice(direct.url, (direct.spot.origin,), False)
+    if direct := _by_address(pins, indexes[0], system, pythons):
+        return direct
     outside = outside_tables(pins)
     if outside and outside.torch:
         return outside
-    choice = _from_indexes(request, [lead] if outside else pins, indexes, system, pythons)
+    choice = _from_indexes(request, [lead] if outside else pins, system, pythons)
     if outside:
         return choice._replace(origins=outside.origins, conflict=outside.conflict)
     conflict = choice.conflict or _missing_companion(request, pins, system)
     if lead.wheels and not conflict and not any(_fits(wheel, system, pythons) for wheel in lead.wheels):
-        conflict = f"The lock has no wheel of torch {fixed(lead)} for {python_span(pythons)} on {system.title()}."
+        conflict = f"The lock has no wheel of torch {lead.fixed} for {python_span(pythons)} on {system.title()}."
     return choice._replace(conflict=conflict, notes=choice.notes + _index_notes(request, indexes))
 
 
-def _from_indexes(
-    request: Request, pins: list[Pin], indexes: list[Index | None], system: str, pythons: Sequence[Version]
-) -> Choice:
-    lead, allowed, exact = deciding(pins), set(admitted(pins)), is_exact(pins)
-    own = [re.sub(r"\.post\d+", "", pin.specifier) for pin in pins if pin.name == "torch"]
-    tag = next((tag_of(pin) for pin in pins if pin.name == "torch" and tag_of(pin)), "")
+def _by_address(pins: list[Pin], index: Index | None, system: str, pythons: Sequence[Version]) -> Choice | None:
+    """Where an address or a variable stands in for the version."""
+    if pin := next((pin for pin in pins if pin.url and pin.name == "torch"), None):
+        return _direct(pin.url, (pin.spot.origin,), system, pythons)
+    if index and index.role is Role.DIRECT:
+        return _direct(index.url, (index.spot.origin,), system, pythons)
+    unknown = (Choice(pin.url, (pin.spot.origin,), False) for pin in pins if "$" in pin.url)
+    return None if deciding(pins).specifier else next(unknown, None)
+
+
+def _from_indexes(request: Request, pins: list[Pin], system: str, pythons: Sequence[Version]) -> Choice:
+    lead, exact = deciding(pins), is_exact(pins)
+    tag = next((pin.tag for pin in pins if pin.name == "torch" and pin.tag), "")
+    held, unknown = _searching(request, system, tag)
+    matching = _matching(held, pins)
+    fitting = _fitting(matching, request, pythons)
+    # Of two wheels with one version, pip prefers PyPI's manylinux one.
+    best = max(fitting, key=lambda it: (Ordered(it.version), system == "linux" and not it.place), default=None)
+    if matching and not best:
+        best = max(matching, key=lambda offer: Ordered(offer.version))
+        conflict = f"torch {best} has wheels for {python_span(best.pythons)}, and none for {python_span(pythons)}."
+        return Choice(str(best), origins_of(lead, best.place), exact, conflict)
+    if other := next((index for index in unknown if not best or _may_outrank(index, best, request, exact)), None):
+        return Choice(f"{lead} from {other.url}", origins_of(lead, other), exact)
+    if not best:
+        newest = max(admitted(pins))
+        index = next(filter(is_pytorch, filter(None, searched(request))), None)
+        name = f"{dotted(newest)}+{tag}".rstrip("+") if exact else str(lead)
+        return Choice(name, origins_of(lead, index), exact, _why_absent(lead, tag, newest, held, system))
+    if best.tag.startswith(("rocm", "xpu")) and not exact:
+        return Choice(f"{lead} +{best.tag}", origins_of(lead, best.place), False)
+    return Choice(str(best), origins_of(lead, best.place), exact, notes=tuple(_choice_notes(best, fitting)))
+
+
+def _searching(request: Request, system: str, tag: str) -> tuple[list[Offer], list[Index]]:
+    """The wheels that the installer sees, and the indexes whose content is unknown."""
     held: list[Offer] = []
     unknown: list[Index] = []
-    for index in indexes:
+    first_wins = request.tool is Tool.UV and not request.flags & {"unsafe-best-match", "unsafe-first-match"}
+    for index in searched(request):
         more = offers(index, system, tag) if index else on_pypi(system)
         if index and more is None:
             unknown.append(index)
         held += more or []
-        first_wins = request.tool is Tool.UV and not request.flags & {"unsafe-best-match", "unsafe-first-match"}
         if more and first_wins and not (index and index.role is Role.LINKS):
             break
-    matching = [offer for offer in held if offer.torch in allowed and all(admits(it, offer.version) for it in own)]
+    return held, unknown
+
+
+def _matching(held: list[Offer], pins: list[Pin]) -> list[Offer]:
+    allowed, own = set(admitted(pins)), [re.sub(r"\.post\d+", "", pin.specifier) for pin in pins if pin.name == "torch"]
+    return [offer for offer in held if offer.torch in allowed and all(admits(it, offer.version) for it in own)]
+
+
+def _fitting(matching: list[Offer], request: Request, pythons: Sequence[Version]) -> list[Offer]:
+    """Those for one of the Pythons, from the indexes that the installer prefers."""
     fitting = [offer for offer in matching if any(offer.pythons[0] <= it <= offer.pythons[1] for it in pythons)]
     if "unsafe-first-match" in request.flags:
         fitting = [offer for offer in fitting if offer.place is fitting[0].place]
-    fitting = [offer for offer in fitting if not offer.place or offer.place.role is not Role.FALLBACK] or fitting
-    # Of two wheels with one version, pip prefers PyPI's manylinux one.
-    best = max(fitting, key=lambda it: (Ordered(it.version), system == "linux" and not it.place), default=None)
-    blocking = [index for index in unknown if not best or _may_outrank(index, best, request, exact)]
-    if blocking and (not matching or best):
-        name = f"{as_written(lead)} from {blocking[0].url}"
-        return Choice(name, _origins(lead, blocking[0]), exact)
-    if best and best.tag.startswith(("rocm", "xpu")) and not exact:
-        return Choice(f"{as_written(lead)} +{best.tag}", _origins(lead, best.place), False)
-    if best:
-        return Choice(str(best), _origins(lead, best.place), exact, notes=tuple(_choice_notes(best, fitting)))
-    if matching:
-        best = max(matching, key=lambda offer: Ordered(offer.version))
-        conflict = f"torch {best} has wheels for {python_span(best.pythons)}, and none for {python_span(pythons)}."
-        return Choice(str(best), _origins(lead, best.place), exact, conflict)
-    index = next((index for index in indexes if index and is_pytorch(index)), None)
-    name = dotted(max(allowed)) + (f"+{tag}" if tag else "") if exact else as_written(lead)
-    return Choice(name, _origins(lead, index), exact, _why_absent(lead, tag, max(allowed), held, system))
+    return [offer for offer in fitting if not offer.place or offer.place.role is not Role.FALLBACK] or fitting
 
 
 def _may_outrank(index: Index, best: Offer, request: Request, exact: bool) -> bool:
@@ -145,18 +152,18 @@ def _why_absent(lead: Pin, tag: str, torch: Version, held: list[Offer], system: 
         only = f", only {', '.join(tags)}" if tags else ""
         return f"torch {dotted(torch)} never had a {tag} build for {system.title()}{only}."
     if any(offer.torch == torch and offer.tag == tag for offer in held):
-        return f"The {tag} build is named plain {dotted(torch)} there, so no wheel matches {as_written(lead)}."
+        return f"The {tag} build is named plain {dotted(torch)} there, so no wheel matches {lead}."
     where = next((offer.place.url for offer in held if offer.place and not is_pypi(offer.place)), "")
     where = where or ("PyPI" if held else "What the file names as its index")
-    return f"{where} has no wheel that matches {as_written(lead)} on {system.title()}."
+    return f"{where} has no wheel that matches {lead} on {system.title()}."
 
 
 def _missing_companion(request: Request, pins: list[Pin], system: str) -> str:
     for pin in pins:
-        if pin.name != "torch" and (tag := tag_of(pin)):
+        if pin.name != "torch" and (tag := pin.tag):
             lists = [offers(index, system, tag) for index in searched(request, pin.name) if index]
             if all(held is not None and all(offer.tag != tag or not offer.tagged for offer in held) for held in lists):
-                return f"No index that the file names has {as_written(pin)}."
+                return f"No index that the file names has {pin}."
     return ""
 
 
@@ -205,14 +212,10 @@ def _fits(name: str, system: str, pythons: Sequence[Version]) -> bool:
     return bool(re.search(_MACHINES[system], wheel[4])) and (python in pythons or "abi3" in name)
 
 
-def _origins(pin: Pin, index: Index | None) -> tuple[Origin, ...]:
-    return tuple(dict.fromkeys([pin.spot.origin, *([index.spot.origin] if index else [])]))
-
-
 def own_index(request: Request) -> Index | None:
     """PyTorch's index for the tag that a pin carries."""
-    pin = next((pin for pin in torch_pins(request) if tag_of(pin)), None)
+    pin = next((pin for pin in torch_pins(request) if pin.tag), None)
     if pin is None:
         return None
-    url = index_url(release(fixed(pin)), tag_of(pin))
+    url = index_url(release(pin.fixed), pin.tag)
     return Index(replace(pin.spot, written=f"--extra-index-url {url}"), url, Role.EXTRA)

@@ -1,5 +1,6 @@
 """The commands that install from a project's file."""
 
+import posixpath
 import re
 
 from cudawhy.knowledge.builds import Build
@@ -8,11 +9,11 @@ from cudawhy.model.pins import Format, Install, Project, Tool
 from cudawhy.model.steps import Step
 from cudawhy.rules.repinning.pip import index_option
 
+_POETRY_OPTIONS, _UV_OPTIONS = {"extra": "--extras", "group": "--with"}, {"extra": "--extra", "group": "--group"}
+
 
 def apply_steps(project: Project, install: Install, build: Build) -> list[Step]:
-    path = project.path.replace("\\", "/")
-    file = _argument(path, "FILE")
-    folder = _argument(path.rpartition("/")[0] or ("/" if path.startswith("/") else "."), "FOLDER")
+    file, folder = _argument(project.path.replace("\\", "/"), "FILE"), _folder(project)
     kind, _, name = install.variant.label.partition(" ")
     name = _argument(name, "NAME") if name else ""
     if project.format is Format.REQUIREMENTS:
@@ -34,13 +35,24 @@ def apply_steps(project: Project, install: Install, build: Build) -> list[Step]:
         words += [f'--group "{target}/pyproject.toml:{name}"'] * (kind == "group")
         words += [] if build.default else [index_option(build)]
         return [Step("Install the project.", f"{{pip}} install {' '.join(words)}")]
-    if tool is Tool.POETRY:
-        lock, sync, where, option = "poetry lock", "poetry install", "-C", {"extra": "--extras", "group": "--with"}
-    else:
-        lock, sync, where, option = "uv lock", "uv sync", "--project", {"extra": "--extra", "group": "--group"}
-    where = "" if folder == "." else f" {where} {folder}"
-    chosen = f" {option[kind]} {name}" if kind else ""
-    return [Step("Update the lock.", lock + where), Step("Install from it.", sync + where + chosen)]
+    sync, options = ("poetry install", _POETRY_OPTIONS) if tool is Tool.POETRY else ("uv sync", _UV_OPTIONS)
+    chosen = f" {options[kind]} {name}" if kind else ""
+    return [*lock_steps(project, install), Step("Install from it.", sync + _where(project, tool) + chosen)]
+
+
+def lock_steps(project: Project, install: Install) -> list[Step]:
+    tool = install.variant.requests[0].tool
+    command = "poetry lock" if tool is Tool.POETRY else "uv lock"
+    return [] if tool is Tool.PIP else [Step("Update the lock.", command + _where(project, tool))]
+
+
+def _folder(project: Project) -> str:
+    return _argument(posixpath.dirname(project.path.replace("\\", "/")) or ".", "FOLDER")
+
+
+def _where(project: Project, tool: Tool) -> str:
+    folder = _folder(project)
+    return "" if folder == "." else f" {'-C' if tool is Tool.POETRY else '--project'} {folder}"
 
 
 def _argument(text: str, placeholder: str) -> str:

@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator
 
 from cudawhy.knowledge.builds import Build, builds
+from cudawhy.knowledge.indexes import index_url
 from cudawhy.knowledge.tables import Version, dotted
 from cudawhy.model.pins import FAMILY, Format, Install, Project, Request, Tool
 from cudawhy.model.steps import Step
 from cudawhy.model.text import one_line
 from cudawhy.rules.pinned.following import BOUND_TO_TORCH, counterpart, from_manifest, installs, pins_of
-from cudawhy.rules.pinned.releases import admitted, pythons_for, tag_of
-from cudawhy.rules.repinning.applying import apply_steps
+from cudawhy.rules.pinned.releases import admitted, pythons_for
+from cudawhy.rules.repinning.applying import apply_steps, lock_steps
 from cudawhy.rules.repinning.conda import channels, conda_edits, specifications, to_wheel_edits
-from cudawhy.rules.repinning.edit import Add, Delete, Edit, Replace, told
-from cudawhy.rules.repinning.pip import arguments, pip_edits
+from cudawhy.rules.repinning.edit import Add, Edit, Replace, told
+from cudawhy.rules.repinning.pip import arguments, index_option, pip_edits, requirements
 from cudawhy.rules.repinning.toml import toml_edits
 
 _COMPILED_FOR_TORCH = re.compile(
@@ -25,22 +26,24 @@ _FIRST_IMAGE_WITH_CUDNN_9 = (2, 4)
 
 
 def edits(project: Project, install: Install, build: Build) -> list[Step]:
+    if not (project.manifest and from_manifest(project, install)):
+        return _file_edits(project, install, build) + apply_steps(project, install, build)
+    asked = counterpart(install, installs(project.manifest, install.system, ()))
+    if project.format is not Format.DOCKERFILE:
+        return edits(project.manifest, asked, build)
+    in_the_manifest = _file_edits(project.manifest, asked, build) + lock_steps(project.manifest, asked)
+    return told(_python_edits(project, install, build)) + in_the_manifest + apply_steps(project, install, build)
+
+
+def _file_edits(project: Project, install: Install, build: Build) -> list[Step]:
     """Only a file that runs conda can be given a conda build: any other gets the wheel with the same tag."""
-    if project.manifest and from_manifest(project, install):
-        asked = counterpart(install, installs(project.manifest, install.system, ()))
-        steps = edits(project.manifest, asked, build)
-        if project.format is Format.DOCKERFILE:
-            return told(_python_edits(project, install, build)) + steps[:-1] + apply_steps(project, install, build)
-        return steps
-    if not any(request.tool is Tool.CONDA for request in install.variant.requests):
-        build = build._replace(channel="")
-    changes = [*_python_edits(project, install, build), *_edits(project, install, build), *_companions(install, build)]
-    return told(changes) + apply_steps(project, install, build)
+    build = build if install.variant.uses(Tool.CONDA) else build._replace(channel="")
+    return told([*_python_edits(project, install, build), *_edits(project, install, build), *_add_ons(install, build)])
 
 
 def _edits(project: Project, install: Install, build: Build) -> Iterator[Edit]:
     requests = install.variant.requests
-    family = [pin for request in requests for pin in request.pins if pin.name in FAMILY]
+    family = [pin for pin in install.variant.pins if pin.name in FAMILY]
     names = {pin.name for pin in family}
     if project.format is Format.CONDA_LIST:
         specs = [*(f'"{spec}"' for spec in specifications(build, names).values()), "-c", " -c ".join(channels(build))]
@@ -58,10 +61,9 @@ def _edits(project: Project, install: Install, build: Build) -> Iterator[Edit]:
 
 def _to_add(project: Project, install: Install, build: Build, names: set[str]) -> Iterator[Step]:
     """Where there is no line of the user's own to change."""
-    *pins, option = arguments(build, names)
-    if project.format is Format.UV_LOCK or (project.format is Format.PYPROJECT and _uses(install, Tool.UV)):
-        url = option.split()[1].removesuffix("/torch_stable.html")
-        name = f"pytorch-{build.tag}"
+    pins, option = requirements(build, names), index_option(build)
+    if project.format is Format.UV_LOCK or (project.format is Format.PYPROJECT and install.variant.uses(Tool.UV)):
+        name, url = f"pytorch-{build.tag}", index_url(build.torch, build.tag)
         sources = [f'{package} = {{ index = "{name}" }}' for package in FAMILY if package in {"torch", *names}]
         # Not explicit, the index would also supply its old copies of other packages.
         index = ["[[tool.uv.index]]", f'name = "{name}"', f'url = "{url}"', "explicit = true"]
@@ -78,36 +80,36 @@ def _to_add(project: Project, install: Install, build: Build, names: set[str]) -
         yield from [Step("Compile it again, with the command in its first lines.")] * bool(install.torch)
 
 
-def _uses(install: Install, tool: Tool) -> bool:
-    return any(request.tool is tool for request in install.variant.requests)
-
-
 def _request_edits(project: Project, install: Install, build: Build, names: set[str]) -> Iterator[Edit]:
-    requests = install.variant.requests
-    decider = requests[install.decided_by]
-    later = [it for it in requests[install.decided_by + 1 :] if it.tool in (Tool.PIP, Tool.UV) and _moves(it, build)]
-    conda = [it for it in requests[: install.decided_by + 1] if it.tool is Tool.CONDA][-1:]
-    in_yaml = conda and "dependencies" in project.anchors and decider.last_line == conda[0].last_line
-    if build.channel and (in_yaml or decider.tool is Tool.CONDA):
-        after = [it for it in requests[install.decided_by :] if it.tool in (Tool.PIP, Tool.UV)]
-        wheels = [pin for request in after for pin in request.pins if pin.name in FAMILY]
-        yield from conda_edits(conda[0], build, project.anchors, {pin.name for pin in wheels})
-        yield from (Delete(pin.spot) for pin in wheels)
+    requests, place = install.variant.requests, install.decided_by
+    decider, by_pip = requests[place], [it for it in requests[place:] if it.tool in (Tool.PIP, Tool.UV)]
+    conda = next((it for it in requests[place::-1] if it.tool is Tool.CONDA), None)
+    in_yaml = conda and "dependencies" in project.anchors and decider.last_line == conda.last_line
+    if conda and build.channel and (in_yaml or conda is decider):
+        yield from conda_edits(conda, build, project.anchors, by_pip)
         return
-    shared = [pin.spot for pin in decider.pins if pin.spot.written.startswith("$")]
-    if in_yaml:
-        later = later if decider.tool is Tool.CONDA else [decider, *later]
-        yield from to_wheel_edits(conda[0], build, project.anchors, bool(later))
-    elif decider.tool is Tool.IMAGE and (image := _image(decider, build)):
-        yield Replace(decider.pins[0].spot, image)
-    elif decider.tool in (Tool.IMAGE, Tool.CONDA) or len(shared) > len(set(shared)):
-        wanted = arguments(build, set(FAMILY) if decider.tool is Tool.IMAGE else names)
-        yield Add(project.path, decider.last_line, (f"RUN pip install {' '.join(wanted)}",))
+    later = [it for it in by_pip if it is not decider and _moves(it, build)]
+    if conda and in_yaml:
+        later = later if conda is decider else [decider, *later]
+        yield from to_wheel_edits(conda, build, project.anchors, bool(later))
+    elif edit := _in_place_of(decider, project, build, names):
+        yield edit
     else:
         later = [decider, *later]
-    overrides = not in_yaml and any(pins_of(it) for it in requests[: install.decided_by])
+    overrides = not in_yaml and any(map(pins_of, requests[:place]))
     for request in later:
         yield from pip_edits(request, build, _python(install, build), overrides=overrides)
+
+
+def _in_place_of(request: Request, project: Project, build: Build, names: set[str]) -> Edit | None:
+    """Another base image or a further RUN, where a Dockerfile's request has no pins that could be changed."""
+    if request.tool is Tool.IMAGE and (image := _image(request, build)):
+        return Replace(request.pins[0].spot, image)
+    variables = [pin.spot for pin in request.pins if pin.spot.written.startswith("$")]
+    if request.tool in (Tool.IMAGE, Tool.CONDA) or len(variables) > len(set(variables)):
+        wanted = arguments(build, set(FAMILY) if request.tool is Tool.IMAGE else names)
+        return Add(project.path, request.last_line, (f"RUN pip install {' '.join(wanted)}",))
+    return None
 
 
 def _python(install: Install, build: Build) -> Version:
@@ -117,7 +119,7 @@ def _python(install: Install, build: Build) -> Version:
 def _moves(request: Request, build: Build) -> bool:
     """Whether a request that kept the old torch might not keep the new one."""
     pins = pins_of(request)
-    is_satisfied = build.torch in admitted(pins) and not any(tag_of(pin) for pin in pins)
+    is_satisfied = build.torch in admitted(pins) and not any(pin.tag for pin in pins)
     only_torch = all(pin.name == "torch" for pin in pins) and not request.flags & {"upgrade", "force-reinstall"}
     return bool(pins) and not (is_satisfied and only_torch)
 
@@ -142,7 +144,7 @@ def _python_edits(project: Project, install: Install, build: Build) -> Iterator[
     nearest = dotted(newest if pythons[0] > newest else oldest)
     if project.format is Format.PYPROJECT:
         # A lock has to serve every Python that the project allows.
-        if not fitting or (pythons[0] < oldest and not _uses(install, Tool.PIP)):
+        if not fitting or (pythons[0] < oldest and not install.variant.uses(Tool.PIP)):
             is_capped = fitting and pythons[-1] < pythons_for(None)[-1]
             yield Replace(pin.spot, f">={nearest}" + (f",<3.{pythons[-1][1] + 1}" if is_capped else ""))
     elif fitting:
@@ -156,10 +158,7 @@ def _python_edits(project: Project, install: Install, build: Build) -> Iterator[
         yield Step(f"In {one_line(origin.source)}, line {origin.line}, use Python {nearest} instead.")
 
 
-def _companions(install: Install, build: Build) -> Iterator[Step]:
-    pins = [pin for request in install.variant.requests for pin in request.pins if pin.specifier or pin.url]
-    compiled = sorted({pin.name for pin in pins if _COMPILED_FOR_TORCH.fullmatch(pin.name)})
-    if compiled:
-        yield Step(
-            f"Also pin {', '.join(compiled)} to what was built for torch {build}, or drop what has no such release."
-        )
+def _add_ons(install: Install, build: Build) -> Iterator[Step]:
+    pinned = {pin.name for pin in install.variant.pins if pin.specifier or pin.url}
+    if compiled := ", ".join(sorted(filter(_COMPILED_FOR_TORCH.fullmatch, pinned))):
+        yield Step(f"Also pin {compiled} to what was built for torch {build}, or drop what has no such release.")

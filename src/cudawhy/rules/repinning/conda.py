@@ -8,7 +8,7 @@ from cudawhy.knowledge.tables import dotted
 from cudawhy.model.pins import COMPANIONS, FAMILY, Pin, Request, Spot, Syntax
 from cudawhy.model.steps import Step
 from cudawhy.rules.pinned.conda import ALIASES, SELECTORS, build_pattern, channel_name, selector
-from cudawhy.rules.repinning.edit import Add, Delete, Edit, beside, wanted_versions
+from cudawhy.rules.repinning.edit import Delete, Edit, beside, wanted_versions
 from cudawhy.rules.repinning.pip import arguments, repinned
 
 # What `conda env export` lists of torch's own dependencies, at versions that only the old build accepts.
@@ -35,35 +35,39 @@ def channels(build: Build) -> list[str]:
     return [build.channel, *(["nvidia"] if build.channel == "pytorch" and build.cuda >= (11, 1) else [])]
 
 
-def conda_edits(request: Request, build: Build, anchors: Mapping[str, Spot], also: set[str]) -> Iterator[Edit]:
-    """`also` names the companions that pip was installing, and that conda now has to."""
-    dropped = _dropped(request)
-    first = min(dropped, key=lambda pin: pin.name != "torch") if dropped else None
+def conda_edits(request: Request, build: Build, anchors: Mapping[str, Spot], by_pip: list[Request]) -> Iterator[Edit]:
+    """conda takes over what the later requests `by_pip` install of torch and its companions."""
+    dropped, wheels = _dropped(request), [pin for other in by_pip for pin in other.named(*FAMILY)]
+    first = min(dropped, key=lambda pin: pin.name != "torch", default=None)
     spot = first.spot if first else anchors["dependencies"]
-    specs = specifications(build, also | {pin.name for pin in dropped})
-    in_shell = spot.syntax is Syntax.WORD
-    specs["torch"] = f"'{specs['torch']}'" if in_shell else specs["torch"]
-    kept = {pin.name: pin for pin in reversed(dropped) if pin.name in specs}
+    specs = specifications(build, {pin.name for pin in dropped + wheels})
+    specs["torch"] = f"'{specs['torch']}'" if spot.syntax is Syntax.WORD else specs["torch"]
+    kept = {pin.name: pin for pin in reversed(dropped)}
     added = [text for name, text in specs.items() if name not in kept]
-    missing = [name for name in channels(build) if name not in {channel_name(index.url) for index in request.indexes}]
-    if in_shell:
+    missing = _missing_channels(request, build)
+    if spot.syntax is Syntax.WORD:
         added += [f"-c {name}" for name in missing]
-    elif missing and (head := anchors.get("channels")) and head.syntax is Syntax.ITEM:
-        yield beside(head, *missing)
-    elif missing and not request.indexes and (top := anchors.get("top")):
-        yield Add(top.origin.source, (top.origin.line or 1) - 1, (f"channels: [{', '.join(missing)}, defaults]",))
     elif missing:
-        yield Step(f"Add {' and '.join(missing)} to the channels.")
+        yield _channels_edit(request, missing, anchors)
     if first is None:
         yield beside(spot, *added)
     for pin in dropped:
-        extra = added if pin is first else []
-        if kept.get(pin.name) is pin:
-            yield from repinned(pin, "any", specs[pin.name], extra)
-        elif extra:
-            yield from repinned(pin, "any", extra[0], extra[1:])
-        else:
-            yield Delete(pin.spot)
+        texts = [specs[pin.name]] if pin.name in specs and kept[pin.name] is pin else []
+        texts += added * (pin is first)
+        yield from repinned(pin, "any", texts[0], texts[1:]) if texts else [Delete(pin.spot)]
+    yield from (Delete(pin.spot) for pin in wheels)
+
+
+def _missing_channels(request: Request, build: Build) -> list[str]:
+    return [name for name in channels(build) if name not in {channel_name(index.url) for index in request.indexes}]
+
+
+def _channels_edit(request: Request, missing: list[str], anchors: Mapping[str, Spot]) -> Edit:
+    if (head := anchors.get("channels")) and head.syntax is Syntax.ITEM:
+        return beside(head, *missing)
+    if not request.indexes and (top := anchors.get("top")):
+        return beside(top, f"channels: [{', '.join(missing)}, defaults]")
+    return Step(f"Add {' and '.join(missing)} to the channels.")
 
 
 def to_wheel_edits(request: Request, build: Build, anchors: Mapping[str, Spot], has_pip_torch: bool) -> Iterator[Edit]:

@@ -28,15 +28,18 @@ def index_option(build: Build) -> str:
     return f"--find-links {url}/torch_stable.html"
 
 
-def torch_version(build: Build) -> str:
-    return str(build) if is_tagged(build.torch, build.tag) else wanted_versions(build)["torch"]
+def _tagged_versions(build: Build) -> dict[str, str]:
+    return wanted_versions(build) | ({"torch": str(build)} if is_tagged(build.torch, build.tag) else {})
+
+
+def requirements(build: Build, names: set[str]) -> list[str]:
+    versions = _tagged_versions(build)
+    return [f"{name}=={versions[name]}" for name in FAMILY if versions[name] and name in {"torch", *names}]
 
 
 def arguments(build: Build, names: set[str]) -> list[str]:
     """What installs this build with those companions, whatever was installed before."""
-    versions = wanted_versions(build) | {"torch": torch_version(build)}
-    wanted = (name for name in FAMILY if versions[name] and name in {"torch", *names})
-    return [*(f"{name}=={versions[name]}" for name in wanted), index_option(build)]
+    return [*requirements(build, names), index_option(build)]
 
 
 def is_plain(request: Request, build: Build) -> bool:
@@ -55,13 +58,13 @@ def pip_edits(
 ) -> Iterator[Edit]:
     """`overrides` says that another torch is there already, which a version without a tag might accept."""
     plain = is_plain(request, build) and not overrides
-    versions = wanted_versions(build) | ({} if plain else {"torch": torch_version(build)})
+    versions = wanted_versions(build) if plain else _tagged_versions(build)
     texts = {name: f"{name}=={number}" for name, number in versions.items()}
     if (source := install_source(build, python)) and source.is_wheel:  # only its address tells this wheel from others
         wheels = pip_requirements(build, python).items()
         texts |= {name: f"{name}@{url}" for name, url in wheels if "://" in url}
         plain = True
-    pins = [pin for pin in request.pins if pin.name in FAMILY]
+    pins = request.named(*FAMILY)
     first = min(pins, key=lambda pin: (pin.constraint, pin.name != "torch"))
     added = [] if first.name == "torch" else [texts["torch"]]
     if names_indexes and not plain:
@@ -110,7 +113,6 @@ def frozen_dependencies(request: Request) -> Iterator[Edit]:
 
 def _index_edits(request: Request, build: Build) -> tuple[list[Edit], bool]:
     """Leaves one of PyTorch's indexes, the right one. Also says whether one is left."""
-    option, url = index_option(build).split()
     edits: list[Edit] = []
     is_served = False
     in_use = searched(request)
@@ -127,15 +129,16 @@ def _index_edits(request: Request, build: Build) -> tuple[list[Edit], bool]:
             edits.append(Delete(_with_quotes(index.spot)))
         else:
             is_served = True
-            edits.append(Replace(index.spot, _in_syntax(_same_role(index, option, url, build), index.spot)))
+            edits.append(Replace(index.spot, _in_syntax(_same_role(index, build), index.spot)))
     mains = [index for index in request.indexes if index.role is Role.MAIN and index.url and index in in_use]
     if not is_served and mains and mains[0].spot.syntax in (Syntax.LINE, Syntax.ITEM):
-        return [*edits, beside(mains[0].spot, f"{option} {url}", below=True)], True
+        return [*edits, beside(mains[0].spot, index_option(build), below=True)], True
     return edits, is_served
 
 
-def _same_role(index: Index, option: str, url: str, build: Build) -> str:
+def _same_role(index: Index, build: Build) -> str:
     if index.name == "torch-backend":
         return f"--torch-backend={build.tag}"
     # Only the newer indexes hold torch's dependencies too.
-    return f"--index-url {url}" if index.role is Role.MAIN and build.torch >= (2,) else f"{option} {url}"
+    is_whole = index.role is Role.MAIN and build.torch >= (2,)
+    return f"--index-url {index_url(build.torch, build.tag)}" if is_whole else index_option(build)

@@ -16,7 +16,7 @@ _PLATFORMS = {"linux": "linux", "windows": "win32"}
 
 def toml_edits(project: Project, variant: Variant, build: Build) -> Iterator[Edit]:
     request, versions = variant.requests[0], wanted_versions(build)
-    pins = [pin for pin in request.pins if pin.name in FAMILY]
+    pins = request.named(*FAMILY)
     first = min(pins, key=lambda pin: (pin.constraint, pin.name != "torch"))
     index = "" if is_plain(request, build) else _index_name(request, build)
     sourced = {source.package for source in request.sources}
@@ -34,19 +34,24 @@ def toml_edits(project: Project, variant: Variant, build: Build) -> Iterator[Edi
         yield beside(first.spot, f"torch = {_poetry_value(versions['torch'], index)}")
         sourced.add("torch")
     yield from frozen_dependencies(request)
-    if not index:
-        return
+    if index:
+        named = {"torch", *(pin.name for pin in pins if not pin.constraint and versions[pin.name])}
+        yield from _index_edits(project, variant, build, index, [name for name in FAMILY if name in named - sourced])
+
+
+def _index_edits(project: Project, variant: Variant, build: Build, index: str, unsourced: list[str]) -> Iterator[Edit]:
+    """Ties each package to the index of that name, and declares the index."""
+    request = variant.requests[0]
     for source in request.sources:
         yield Replace(source.spot, f'index = "{index}"' if source.index.role is Role.DIRECT else f'"{index}"')
-    named = {"torch", *(pin.name for pin in pins if not pin.constraint and versions[pin.name])}
-    missing = [name for name in FAMILY if name in named - sourced]
-    if request.tool is Tool.UV:
-        yield from _uv_sources(project, variant, missing, index, build.system)
-    for name in missing if request.tool is Tool.POETRY else ():
-        yield Add(project.path, END, (f"[tool.poetry.dependencies.{name}]", f'source = "{index}"'))
+    if request.tool is Tool.POETRY:
+        table, only = "poetry.source", 'priority = "explicit"'
+        for name in unsourced:
+            yield Add(project.path, END, (f"[tool.poetry.dependencies.{name}]", f'source = "{index}"'))
+    else:
+        table, only = "uv.index", "explicit = true"
+        yield from _uv_sources(project, variant, unsourced, index, build.system)
     if all(other.name != index for other in request.indexes):
-        table, only = ("uv.index", "explicit = true")
-        table, only = ("poetry.source", 'priority = "explicit"') if request.tool is Tool.POETRY else (table, only)
         url = index_url(build.torch, build.tag)
         yield Add(project.path, END, (f"[[tool.{table}]]", f'name = "{index}"', f'url = "{url}"', only))
 
@@ -74,20 +79,13 @@ def _poetry_pin(pin: Pin, number: str, index: str) -> Iterator[Edit]:
 
 
 def _uv_sources(project: Project, variant: Variant, names: list[str], index: str, system: str) -> Iterator[Edit]:
-    shared = project.variants[0].requests[0].pins
-    own = {pin.name for pin in variant.requests[0].pins if not pin.constraint and pin not in shared}
-    kind, _, section = variant.label.partition(" ")
     lines = []
     for name in names:
         entry = project.anchors.get(name)
         has_others = entry and re.search(r"\[$|(marker|extra|group) *=", entry.written)
         # PyTorch's CUDA indexes have nothing for macOS, and the sources of one package may not overlap.
-        marker = f"sys_platform == '{_PLATFORMS[system]}'" if has_others else "sys_platform != 'darwin'"
-        if narrower := next((pin.marker for pin in variant.requests[0].pins if pin.name == name), ""):
-            marker += f" and ({one_line(narrower)})".replace('"', "'")
-        is_own = section.replace("-", "").isalnum() and (name in own or (name == "torch" and not shared))
-        condition = f', {kind} = "{section}"' if is_own else ""
-        source = f'{{ index = "{index}", marker = "{marker}"{condition} }}'
+        platform = f"sys_platform == '{_PLATFORMS[system]}'" if has_others else "sys_platform != 'darwin'"
+        source = f'{{ index = "{index}", {_uv_conditions(project, variant, name, platform)} }}'
         if entry is None:
             lines.append(f"{name} = {source}")
         elif entry.written.endswith("["):
@@ -105,3 +103,13 @@ def _uv_sources(project: Project, variant: Variant, names: list[str], index: str
         yield beside(header, *lines, below=True)
     else:
         yield from (Step("Add this to tool.uv.sources.", line) for line in lines)
+
+
+def _uv_conditions(project: Project, variant: Variant, name: str, marker: str) -> str:
+    """A source holds only where its pin does: under the pin's marker, and in its extra or group."""
+    pins, shared = variant.requests[0].named(name), project.variants[0].pins
+    if pins and pins[0].marker:
+        marker += f" and ({one_line(pins[0].marker)})".replace('"', "'")
+    kind, _, section = variant.label.partition(" ")
+    is_own = any(not pin.constraint and pin not in shared for pin in pins) or (name == "torch" and not shared)
+    return f'marker = "{marker}"' + (f', {kind} = "{section}"' if is_own and section.replace("-", "").isalnum() else "")

@@ -3,8 +3,7 @@
 import re
 from functools import lru_cache
 
-from cudawhy.knowledge.card_names import cards_called
-from cudawhy.knowledge.card_spelling import LONGEST_TEXT, folded
+from cudawhy.knowledge.card_names import LONGEST_TEXT, cards_called, folded
 from cudawhy.knowledge.card_suggestions import nearest_cards
 from cudawhy.knowledge.cards import Card, card_named
 from cudawhy.knowledge.chips import EITHER, Chip, card_of_chip, card_of_device, chip_capabilities, chips_of

@@ -3,18 +3,8 @@
 import re
 from difflib import SequenceMatcher
 
-from cudawhy.knowledge.card_spelling import (
-    LONGEST_TEXT,
-    Spelling,
-    cards_numbered,
-    first_number,
-    folded,
-    model_numbers,
-    spelling_of,
-    without_packaging,
-    without_profile,
-    words_of,
-)
+from cudawhy.knowledge import card_names as names
+from cudawhy.knowledge.card_names import Spelling, first_number, without_profile
 from cudawhy.knowledge.cards import Card
 
 _OTHER_MAKER = re.compile(r"\b(amd|radeon|rx|instinct|mi ?\d{2,3}x?|intel|arc|apple|tpu|10de)\b")
@@ -25,17 +15,17 @@ _OLDEST_WITH_A_BUILD = (3, 0)
 
 def nearest_cards(text: str, limit: int = 5) -> list[str]:
     """The nearest first, and none for text that is like no card. vGPU profiles only if the text looks like one."""
-    text = folded(text[:LONGEST_TEXT])
-    typed = spelling_of(without_packaging(words_of(text)))
+    text = names.folded(text[: names.LONGEST_TEXT])
+    typed = names.bare_spelling(text)
     if _OTHER_MAKER.search(text) or not 0 < len(typed.model) <= _LONGEST_MODEL:
         return []
     number = first_number(typed.model)
     wants_profile = without_profile(text) != text
     ranked = []
-    for other in model_numbers():
+    for other in names.names_by_first_number():
         if other and not _one_slip_apart(number, other):
             continue
-        for spelling, card in cards_numbered(other):
+        for spelling, card in names.cards_numbered(other):
             if not wants_profile and without_profile(card.name) != card.name:
                 continue
             likeness = _likeness(typed, spelling) + (0.2 if number and _stem(spelling) == _stem(typed) else 0)

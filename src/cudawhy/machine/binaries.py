@@ -10,13 +10,12 @@ from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_S
 from cudawhy.knowledge.tables import dotted
 from cudawhy.machine.elf import Elf
 from cudawhy.machine.fatbin import gpu_code
-from cudawhy.machine.linking import Linking
 from cudawhy.machine.linux_linking import LinuxLinking
 from cudawhy.machine.old_sources import old_source
 from cudawhy.machine.owners import Owners
 from cudawhy.machine.pe import Pe
 from cudawhy.machine.sections import ELF_64_LITTLE_ENDIAN
-from cudawhy.machine.shadows import loaded_library
+from cudawhy.machine.shadows import compared
 from cudawhy.machine.torch_files import missing_files
 from cudawhy.machine.walk import ENVIRONMENT, PROJECT, Walk, remote_mounts
 from cudawhy.machine.windows_linking import WindowsLinking
@@ -41,7 +40,7 @@ class BinaryScan:
         self._walk = Walk(remote_mounts())
         self._by_name: dict[str, list[str]] = {}
         self._files: set[tuple[int, int]] = set()
-        self._linking: Linking | None = None
+        self._linking: LinuxLinking | WindowsLinking | None = None
         self._owners = Owners(())
         self._own: list[tuple[str, str, str, str]] = []  # of the cache and projects, still to be read
         self._binaries: list[Binary] = []
@@ -93,7 +92,8 @@ class BinaryScan:
         self._cut_short = not whole
 
     def _installed_roots(self) -> list[str]:
-        folders = {os.path.dirname(package.info) for package in self._machine.packages if _installed(package.info)}
+        # An .egg-info may also lie in a project's own folder.
+        folders = {os.path.dirname(one.info) for one in self._machine.packages if not one.info.endswith(".egg-info")}
         return [root for root in self._machine.python.path if root in folders or root.endswith("-packages")]
 
     def _find_own(self) -> None:
@@ -150,7 +150,7 @@ class BinaryScan:
             return False
         for choice in self._linking.chosen if self._linking else ():
             if torch and is_torch_or_nvidia(choice.name):
-                self._libraries.append(loaded_library(choice, torch.folder, self._by_name, self._owners))
+                self._libraries.append(compared(choice, torch.folder, self._by_name, self._owners))
         return True
 
     def _read(self, path: str, place: str, package: str, root: str = "") -> None:
@@ -165,7 +165,7 @@ class BinaryScan:
                 package = package or self._owners.name(path)
                 self._binaries.append(replace(binary, place=place, package=package, build_file=_build_file(path, root)))
         except (InputError, OSError) as error:
-            reason = error.strerror if isinstance(error, OSError) else str(error).removeprefix(f"{path}: ")
+            reason = error.strerror if isinstance(error, OSError) else str(error)
             if all(lack.provider != os.path.realpath(path) for lack in (self._linking.lacks if self._linking else ())):
                 self._unchecked.append(f"{path}: {reason}")
 
@@ -178,40 +178,24 @@ class BinaryScan:
         if not (code.fat_binaries or uses_torch):
             return None
         native = is_elf == (self._machine.host.system == "Linux")
-        lacks = []
-        if (
-            uses_torch
-            and native
-            and self._linking
-            and self._linking.chosen
-            and not self._missing
-            and _has_its_libraries(self._linking)
-        ):
-            lacks = self._linking.lacks_of(path, self._by_name)
+        lacks = self._lacks_of(path) if uses_torch and native else ()
         lists = {" ".join(map(str, sorted(targets))): count for targets, count in code.fat_binaries.most_common()}
-        return Binary(
-            path,
-            code=lists,
-            ptx_isa=dotted(code.ptx_isa),
-            uses_torch=uses_torch,
-            lacks=tuple(map(_with_real_paths, lacks)),
-        )
+        return Binary(path, code=lists, ptx_isa=dotted(code.ptx_isa), uses_torch=uses_torch, lacks=lacks)
+
+    def _lacks_of(self, extension: str) -> tuple[Lack, ...]:
+        """Nothing while torch itself lacks a library, or every extension would be blamed for that."""
+        if not (self._linking and self._linking.chosen) or self._missing or any(map(_is_absent, self._linking.lacks)):
+            return ()
+        return tuple(map(_with_real_paths, self._linking.lacks_of(extension, self._by_name)))
 
 
-def _has_its_libraries(linking: Linking) -> bool:
-    """Otherwise every extension would be blamed for what torch itself lacks."""
-    return all(
-        NVIDIA_FILE.fullmatch(os.path.basename(lack.provider)) and lack.kind != "damaged" for lack in linking.lacks
-    )
+def _is_absent(lack: Lack) -> bool:
+    """And is no mere symbol or version that one of NVIDIA's libraries lacks."""
+    return lack.kind == "damaged" or not NVIDIA_FILE.fullmatch(os.path.basename(lack.provider))
 
 
 def _with_real_paths(lack: Lack) -> Lack:
     return replace(lack, file=os.path.realpath(lack.file), provider=lack.provider and os.path.realpath(lack.provider))
-
-
-def _installed(info: str) -> bool:
-    """An .egg-info may also lie in a project's own folder."""
-    return not info.endswith(".egg-info")
 
 
 def _uses_torch(library: Elf | Pe) -> bool:

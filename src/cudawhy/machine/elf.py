@@ -4,7 +4,7 @@ import os
 import struct
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from typing import IO
+from itertools import takewhile
 
 from cudawhy.machine.sections import ELF_64_LITTLE_ENDIAN, elf_sections, read_span
 from cudawhy.model.errors import InputError
@@ -35,33 +35,28 @@ class Elf:
                 raise InputError("the file is no 64-bit ELF library")
             self.processor = header[18:20]
             self._sections = elf_sections(file)
-            tags: dict[int, list[str]] = {_NEEDED: [], _SONAME: [], _RPATH: [], _RUNPATH: []}
-            table, strings = self._table(file, _DYNAMIC)
-            for tag, value in _records(table, _TAG):
-                if tag == 0:
-                    break
-                if tag in tags:
-                    tags[tag].append(os.fsdecode(_string(strings, value)))
+        table, strings = self._read(_DYNAMIC)
+        tags: dict[int, list[str]] = {_NEEDED: [], _SONAME: [], _RPATH: [], _RUNPATH: []}
+        for tag, value in takewhile(lambda entry: entry[0], _records(table, _TAG)):
+            if tag in tags:
+                tags[tag].append(os.fsdecode(_string(strings, value)))
         self.needed, self.soname = tags[_NEEDED], next(iter(tags[_SONAME]), "")
         self.runpath = next(iter(tags[_RUNPATH]), None)
         self.rpath = next(iter(tags[_RPATH]), None) if self.runpath is None else None
 
-    def _table(self, file: IO[bytes], kind: int) -> tuple[bytes, bytes]:
-        """A section, and the strings that it points into."""
-        for section in self._sections:
-            if section.kind == kind:
-                if section.link >= len(self._sections):
-                    raise InputError("the file's section table is damaged")
-                return read_span(file, section.span), read_span(file, self._sections[section.link].span)
-        return b"", b""
-
     def _read(self, kind: int) -> tuple[bytes, bytes]:
+        """A section, and the strings that it points into."""
+        section = next((one for one in self._sections if one.kind == kind), None)
+        if section is None:
+            return b"", b""
+        if section.link >= len(self._sections):
+            raise InputError("the file's section table is damaged")
         with open(self.path, "rb") as file:
-            return self._table(file, kind)
+            return read_span(file, section), read_span(file, self._sections[section.link])
 
     def constants(self) -> bytes:
         with open(self.path, "rb") as file:
-            return b"".join(read_span(file, one.span) for one in self._sections if one.name == b".rodata")
+            return b"".join(read_span(file, one) for one in self._sections if one.name == b".rodata")
 
     def may_name(self, *parts: bytes) -> bool:
         """A quick test that spares most files the listing of their symbols."""

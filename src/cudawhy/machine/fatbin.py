@@ -49,22 +49,17 @@ class GpuCode(NamedTuple):
 
 
 def gpu_code(path: str | os.PathLike[str]) -> GpuCode:
-    """Reads an ELF or PE file. One with no GPU code has no fat binaries; a damaged one raises InputError."""
+    """Reads an ELF or PE file. One with no GPU code has no fat binaries; a damaged one raises InputError or OSError."""
     if not os.path.isfile(path):  # opening a pipe would wait for ever
-        raise InputError(f"{path}: not a file")
-    try:
-        with open(path, "rb") as file:
-            return read_gpu_code(file)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError("not a file")
+    with open(path, "rb") as file:
+        return read_gpu_code(file)
 
 
 def read_gpu_code(file: IO[bytes]) -> GpuCode:
     fat_binaries: Counter[frozenset[Target]] = Counter()
     ptx_isa: Version = ()
-    for section in sections_named(file, [_SECTION]):
+    for section in sections_named(file, _SECTION):
         for container in _containers(file, section):
             if targets := dict(_targets(file, container)):
                 fat_binaries[frozenset(targets)] += 1

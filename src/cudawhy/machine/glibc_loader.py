@@ -4,6 +4,7 @@ import copy
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from cudawhy.machine.elf import Elf
@@ -13,7 +14,7 @@ from cudawhy.model.machine import Lack
 from cudawhy.probe.files import bytes_of, text_of
 
 _MULTIARCH = {b"\x3e\x00": "x86_64-linux-gnu", b"\xb7\x00": "aarch64-linux-gnu"}
-_ELSEWHERE = {"LD_PRELOAD": "[ :]+", "/etc/ld.so.preload": r"[\s:]+"}
+PRELOAD_LISTS = {"LD_PRELOAD": "[ :]+", "/etc/ld.so.preload": r"[\s:]+"}  # each with its separators
 
 
 class Loaded(NamedTuple):
@@ -44,7 +45,7 @@ class Process:
         self._program = Loaded(Elf(os.path.realpath(program)), "", "", None)
         self.objects = [self._program]
         lists = {**variables, "/etc/ld.so.preload": text_of("/etc/ld.so.preload")}
-        for source, separator in _ELSEWHERE.items():
+        for source, separator in PRELOAD_LISTS.items():
             for name in filter(None, re.split(separator, lists.get(source, ""))):
                 self._map(name, self._program, self._program, [], source)  # one that is absent is only warned of
         self._complete(0)
@@ -67,12 +68,9 @@ class Process:
     def _complete(self, start: int) -> list[Lack]:
         """Breadth first, so that what a library needs itself is found before what its needs do."""
         lacks: list[Lack] = []
-        position = start
-        while position < len(self.objects):
-            current = self.objects[position]
+        for current in islice(self.objects, start, None):  # which grows meanwhile
             for name in current.elf.needed:
                 self._map(name, current, current, lacks)
-            position += 1
         return lacks
 
     def _map(self, name: str, asker: Loaded, loader: Loaded | None, lacks: list[Lack], given_by: str = "") -> None:

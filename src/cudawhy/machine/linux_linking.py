@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, TORCH_OWN_SYMBOL, is_torch_or_nvidia, stem_of
 from cudawhy.machine.glibc_loader import Loaded, Process
 from cudawhy.machine.ld_cache import cached_libraries
-from cudawhy.machine.linking import Choice, one_for_all
 from cudawhy.machine.torch_import import import_torch
-from cudawhy.model.machine import Interpreter, Lack, Module
+from cudawhy.model.machine import Interpreter, Lack, LoadedLibrary, Module
 
 # NVIDIA's libraries begin their symbols with their own name, bar the runtime's "cuda".
-_FAMILY = re.compile(rb"(?:_+|_ZN\w{0,3}?)?(cublasLt|cublas|cudnn|cusparseLt|cusparse|cusolver|cufft|curand|cupti|nccl"
-                     rb"|nvJitLink|nvrtc|nvshmem|cuda(?=[A-Z]))")  # fmt: skip
-
+_FAMILY = re.compile(
+    rb"(?:_+|_ZN\w{0,3}?)?(cublasLt|cublas|cudnn|cusparseLt|cusparse|cusolver|cufft|curand|cupti|nccl|nvJitLink|nvrtc"
+    rb"|nvshmem|cuda(?=[A-Z]))"
+)
 _MOST_WANTED = ("libc10", "libtorch")  # searched first, to save time
 
 
@@ -22,7 +22,7 @@ class LinuxLinking:
     def __init__(self, torch: Module, interpreter: Interpreter, variables: Mapping[str, str]) -> None:
         python = Process(interpreter.executable, variables, cached_libraries())
         self._process, objects, self.lacks = import_torch(python, torch, interpreter)
-        self.chosen = [Choice(_name(one), one.path, one.found_by, one.entry) for one in objects]
+        self.chosen = [LoadedLibrary(_name(one), one.path, one.found_by, one.entry) for one in objects]
         if not self.lacks:
             own = [one for one in self._process.objects if TORCH_OWN_FILE.fullmatch(_name(one))]
             home = os.path.realpath(os.path.join(torch.folder, "lib"))
@@ -35,6 +35,7 @@ class LinuxLinking:
                         self.lacks += _torch_lacking(loaded, own, strangers[0].path)
 
     def lacks_of(self, extension: str, elsewhere: Mapping[str, Sequence[str]]) -> list[Lack]:
+        """Once torch is imported. `elsewhere` lists files by name that a package may load by itself beforehand."""
         process = self._process.fork()
         attempt = process.open(extension)
         lacks, objects = [], [*attempt.new]
@@ -60,17 +61,14 @@ def _is_ours(loaded: Loaded) -> bool:
 
 
 def _undefined(symbols: Iterable[bytes], scope: Iterable[Loaded]) -> list[bytes]:
-    left = list(symbols)
-    for loaded in sorted(scope, key=lambda loaded: (not _name(loaded).startswith(_MOST_WANTED), not _is_ours(loaded))):
-        if not left:
-            break
-        left = [symbol for symbol in left if not loaded.elf.defines(symbol)]
-    return left
+    ordered = sorted(scope, key=lambda loaded: (not _name(loaded).startswith(_MOST_WANTED), not _is_ours(loaded)))
+    return [symbol for symbol in symbols if not any(loaded.elf.defines(symbol) for loaded in ordered)]
 
 
 def _torch_lacking(loaded: Loaded, scope: Iterable[Loaded], provider: str = "") -> list[Lack]:
     wanted = [symbol for symbol in loaded.elf.imports if TORCH_OWN_SYMBOL.match(symbol.decode("latin-1"))]
-    return one_for_all(loaded.path, [os.fsdecode(symbol) for symbol in _undefined(wanted, scope)], provider)
+    absent = _undefined(wanted, scope)
+    return [Lack(loaded.path, "symbol", os.fsdecode(absent[0]), provider, len(absent))] if absent else []
 
 
 def _cuda_lacking(loaded: Loaded, process: Process) -> list[Lack]:
@@ -86,7 +84,7 @@ def _cuda_lacking(loaded: Loaded, process: Process) -> list[Lack]:
         if providers:
             provider = min(providers, key=lambda one: (one.found_by in ("RPATH", "RUNPATH"), len(_name(one))))
             by_provider.setdefault(provider.path, []).append(os.fsdecode(symbol))
-    return [lack for provider, symbols in by_provider.items() for lack in one_for_all(loaded.path, symbols, provider)]
+    return [Lack(loaded.path, "symbol", names[0], provider, len(names)) for provider, names in by_provider.items()]
 
 
 def _versions_lacking(loaded: Loaded, process: Process) -> list[Lack]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import count
 from typing import IO
 
-from cudawhy.machine.sections import Section, pe_optional_header, pe_sections, read_record, read_span
+from cudawhy.machine.sections import Section, pe_sections, read_record, read_span
 from cudawhy.model.errors import InputError
 
 _DIRECTORIES = struct.Struct("<H110xI4xI4x")  # magic, and the addresses of the exports and the imports
@@ -25,21 +25,19 @@ class Pe:
     def __init__(self, path: str) -> None:
         self.path = path
         with open(path, "rb") as file:
-            self._sections = pe_sections(file)
-            if any(section.span.end > file.seek(0, 2) for section in self._sections):
+            header, self._sections = pe_sections(file)
+            if any(section.end > file.seek(0, 2) for section in self._sections):
                 raise InputError("the file is cut short")
-            header, _ = pe_optional_header(file)
             long_enough = header.end - header.start >= _DIRECTORIES.size
             magic, exports, imports = read_record(file, header.start, _DIRECTORIES) if long_enough else (0, 0, 0)
-            self.is_64_bit = magic == _64_BITS
-            self._exports = exports if self.is_64_bit else 0
-            self._lists = dict(self._descriptors(file, imports)) if self.is_64_bit and imports else {}
+            self._exports = exports if magic == _64_BITS else 0
+            self._lists = dict(self._descriptors(file, imports)) if magic == _64_BITS and imports else {}
         self.needed = list(self._lists)
 
     def _offset(self, address: int) -> int:
         for section in self._sections:
-            if 0 <= address - section.address < section.span.end - section.span.start:
-                return section.span.start + address - section.address
+            if 0 <= address - section.address < section.end - section.start:
+                return section.start + address - section.address
         raise InputError("the file's tables are damaged")
 
     def _name(self, file: IO[bytes], address: int) -> str:

@@ -60,18 +60,18 @@ def _asked(python: str, request: Request, parts: Mapping[str, str]) -> Machine:
     arguments = {"wanted": list(parts), "timeout": request.timeout}
     patience = max(request.timeout, _SLOWEST_START)
     try:
-        outcome = run_module(python, "survey", arguments, patience, leader=True)
+        child = run_module(python, "survey", arguments, patience, leader=True)
     except OSError as error:
         raise InputError(f"cannot run {python}: {error.strerror or error}") from None
-    reports = outcome.reports
+    reports = child.reports
     if "python" not in reports:
-        lines = outcome.text.splitlines()
+        lines = child.text.splitlines()
         said = next((line for line in lines if line.startswith("Fatal")), lines[-1] if lines else "")
-        silent = "it is no Python" if outcome.status == 0 else f"it {ending(outcome)}"
-        raise InputError(f"cannot use {python}: {silent if outcome.status is None or not said else said[:300]}")
+        silent = "it is no Python" if child.status == 0 else f"it {ending(child)}"
+        raise InputError(f"cannot use {python}: {silent if child.status is None or not said else said[:300]}")
     failures = reports.pop("failures", None)
     if failures is None:
-        failures = {part: f"Python {ending(outcome)}" for part in parts if part not in reports}
+        failures = {part: f"Python {ending(child)}" for part in parts if part not in reports}
     return machine_from(reports, failures, parts, request)
 
 

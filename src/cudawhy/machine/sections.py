@@ -2,7 +2,6 @@
 
 import os
 import struct
-from collections.abc import Collection
 from typing import IO, Any, NamedTuple
 
 from cudawhy.model.errors import InputError
@@ -21,21 +20,12 @@ _LONGEST_NAME = 64
 
 
 class Section(NamedTuple):
-    start: int
+    start: int  # in the file
     end: int
-
-
-class ElfSection(NamedTuple):
-    name: bytes
-    kind: int
-    span: Section
-    link: int  # the section that holds its strings
-
-
-class PeSection(NamedTuple):
-    name: bytes
-    address: int
-    span: Section
+    name: bytes = b""
+    kind: int = 0  # ELF's type
+    link: int = 0  # in ELF, the section that holds its strings
+    address: int = 0  # in PE
 
 
 def read_span(file: IO[bytes], span: Section) -> bytes:
@@ -55,26 +45,24 @@ def read_record(file: IO[bytes], offset: int, layout: struct.Struct) -> tuple[An
     return layout.unpack(data)
 
 
-def sections_named(file: IO[bytes], names: Collection[bytes]) -> list[Section]:
+def sections_named(file: IO[bytes], name: bytes) -> list[Section]:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     magic = file.read(len(ELF_64_LITTLE_ENDIAN))
     if magic == ELF_64_LITTLE_ENDIAN:
-        named = [section for section in elf_sections(file) if section.name in names]
-        if any(section.kind == _ELF_NOT_IN_FILE for section in named):
-            raise InputError("the file holds only debugging symbols")
-        sections = [section.span for section in named]
+        sections = [section for section in elf_sections(file) if section.name == name]
     elif magic.startswith(b"MZ"):
-        cut_names = {name[:8] for name in names}  # PE keeps eight bytes of a name
-        sections = [section.span for section in pe_sections(file) if section.name in cut_names]
+        sections = [section for section in pe_sections(file)[1] if section.name == name[:8]]  # PE keeps eight bytes
     else:
         raise InputError("the file is neither a 64-bit ELF library nor a Windows DLL")
+    if any(section.kind == _ELF_NOT_IN_FILE for section in sections):
+        raise InputError("the file holds only debugging symbols")
     if any(section.end > size for section in sections):
         raise InputError("the file is cut short")
     return sections
 
 
-def elf_sections(file: IO[bytes]) -> list[ElfSection]:
+def elf_sections(file: IO[bytes]) -> list[Section]:
     table, entry_size, count, names_index = read_record(file, 0, _ELF_HEADER)
     if not table or entry_size != _ELF_SECTION.size:
         raise InputError("the file has no readable section table")
@@ -88,24 +76,20 @@ def elf_sections(file: IO[bytes]) -> list[ElfSection]:
     _, _, names_start, names_size, _ = headers[names_index]
     names = read_span(file, Section(names_start, names_start + names_size))
     return [
-        ElfSection(names[name : name + _LONGEST_NAME].partition(b"\0")[0], kind, Section(start, start + size), link)
+        Section(start, start + size, names[name : name + _LONGEST_NAME].partition(b"\0")[0], kind, link)
         for name, kind, start, size, link in headers
     ]
 
 
-def pe_optional_header(file: IO[bytes]) -> tuple[Section, int]:
-    """Where it lies, and the number of sections after it."""
+def pe_sections(file: IO[bytes]) -> tuple[Section, list[Section]]:
+    """The optional header, and the sections."""
     (header,) = read_record(file, 0, _DOS_HEADER)
     signature, count, optional_size = read_record(file, header, _PE_HEADER)
     if signature != b"PE\0\0":
         raise InputError("the file starts like a Windows DLL, but is none")
-    return Section(header + _PE_HEADER.size, header + _PE_HEADER.size + optional_size), count
-
-
-def pe_sections(file: IO[bytes]) -> list[PeSection]:
-    (_, table), count = pe_optional_header(file)
+    optional = Section(header + _PE_HEADER.size, table := header + _PE_HEADER.size + optional_size)
     headers = _PE_SECTION.iter_unpack(read_span(file, Section(table, table + count * _PE_SECTION.size)))
-    return [
-        PeSection(name.rstrip(b"\0"), address, Section(start, start + min(size_in_memory, size)))
+    return optional, [
+        Section(start, start + min(size_in_memory, size), name.rstrip(b"\0"), address=address)
         for name, size_in_memory, address, size, start in headers
     ]

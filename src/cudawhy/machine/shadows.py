@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from cudawhy.machine.linking import Choice
 from cudawhy.machine.owners import Owners
 from cudawhy.model.machine import LoadedLibrary
 from cudawhy.probe.files import bytes_of, names_in
@@ -13,10 +12,10 @@ from cudawhy.probe.files import bytes_of, names_in
 _SAMPLE = 1 << 20
 
 
-def loaded_library(choice: Choice, torch: str, by_name: Mapping[str, Sequence[str]], owners: Owners) -> LoadedLibrary:
-    real = os.path.realpath(choice.path)
+def compared(found: LoadedLibrary, torch: str, by_name: Mapping[str, Sequence[str]], owners: Owners) -> LoadedLibrary:
+    real = os.path.realpath(found.path)
     claims = owners.claiming(real)
-    library = LoadedLibrary(choice.name, real, choice.found_by, choice.entry, owners.name(real), _version(real, owners))
+    library = replace(found, path=real, package=owners.name(real), version=_version(real, owners))
     if loser := next((package for package in claims if package.name != library.package), None):
         return replace(library, shadows=real, shadowed_package=loser.name, shadowed_version=loser.version)
     homes = tuple(os.path.join(os.path.dirname(torch), name, "") for name in ("torch", "nvidia", "cusparselt"))
@@ -24,12 +23,11 @@ def loaded_library(choice: Choice, torch: str, by_name: Mapping[str, Sequence[st
     def copies(name: str) -> list[str]:
         return [os.path.realpath(path) for path in by_name.get(name, ()) if path.startswith(homes)]
 
-    own = copies(choice.name) or copies(re.sub(r"^libcudnn_\w+", "libcudnn", choice.name))
+    own = copies(found.name) or copies(re.sub(r"^libcudnn_\w+", "libcudnn", found.name))
     if not own or real in own or _same_bytes(own[0], real):
         return library
-    return replace(
-        library, shadows=own[0], shadowed_package=owners.name(own[0]), shadowed_version=_version(own[0], owners)
-    )
+    home = own[0]
+    return replace(library, shadows=home, shadowed_package=owners.name(home), shadowed_version=_version(home, owners))
 
 
 def _version(path: str, owners: Owners) -> str:

@@ -4,9 +4,8 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from cudawhy.machine.glibc_loader import Loaded, Process
+from cudawhy.machine.glibc_loader import PRELOAD_LISTS, Loaded, Process
 from cudawhy.model.machine import Interpreter, Lack, Module
 from cudawhy.probe.files import text_of
 
@@ -17,13 +16,8 @@ _AFTER_SUCCESS = re.compile(r"(?s)/proc/self/maps(.*?)except OSError")
 _CONDITION = re.compile(r"""["']([\w/.]+)["'] not in _maps""")
 
 
-class Imported(NamedTuple):
-    process: Process
-    objects: list[Loaded]  # those that torch, or LD_PRELOAD, adds
-    lacks: list[Lack]
-
-
-def import_torch(python: Process, torch: Module, interpreter: Interpreter) -> Imported:
+def import_torch(python: Process, torch: Module, interpreter: Interpreter) -> tuple[Process, list[Loaded], list[Lack]]:
+    """The process afterwards, the objects that torch or a list of preloads adds to it, and what would not be found."""
     source = re.sub(r"(?m)^\s*#.*", "", text_of(os.path.join(torch.folder, "__init__.py")))
     global_deps = os.path.join(torch.folder, "lib", "libtorch_global_deps.so")
     process, lacks = python.fork(), list[Lack]()
@@ -46,8 +40,8 @@ def import_torch(python: Process, torch: Module, interpreter: Interpreter) -> Im
     for path in [*filter(os.path.exists, modules)][:1] + glob.glob(glob.escape(torch.folder) + "/lib/libtorch_cuda.so"):
         lacks += process.open(path).lacks
     _open_later(process, torch)
-    known = {id(loaded) for loaded in python.objects if "preload" not in loaded.found_by.lower()}
-    return Imported(process, [one for one in process.objects if id(one) not in known], list(dict.fromkeys(lacks)))
+    known = {id(loaded) for loaded in python.objects if loaded.found_by not in PRELOAD_LISTS}
+    return process, [one for one in process.objects if id(one) not in known], list(dict.fromkeys(lacks))
 
 
 def _preloads_after_failure(source: str) -> list[tuple[str, str]]:

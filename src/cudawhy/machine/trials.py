@@ -43,17 +43,17 @@ def _tried(indexes: list[int], machine: Machine, python: str) -> Iterator[Trial]
         names = (listed[index].strip() if listed[0] and index < len(listed) else str(index) for index in indexes)
         variables = {"CUDA_VISIBLE_DEVICES": ",".join(names), "CUDA_LAUNCH_BLOCKING": "1"}
         patience = machine.request.timeout * SLOWER_THAN_A_CALL
-        outcome = run_module(python, "trial", {"count": len(indexes)}, patience, variables, leader=True)
-        reports = outcome.reports
+        child = run_module(python, "trial", {"count": len(indexes)}, patience, variables, leader=True)
+        reports = child.reports
         passed, step = reports.get("passed", 0), reports.get("step", "import torch")
         yield from (Trial(index, passed=True) for index in indexes[:passed])
         if passed == len(indexes):
             return
         finished = "error" in reports or "wrong_by" in reports
-        output = f"{outcome.text[-10_000:]}\n{reports.get('error', '')[-10_000:]}".strip()
-        wrong_by, end = reports.get("wrong_by", ""), "" if finished else ending(outcome)
+        output = f"{child.text[-10_000:]}\n{reports.get('error', '')[-10_000:]}".strip()
+        wrong_by, end = reports.get("wrong_by", ""), "" if finished else ending(child)
         yield Trial(indexes[passed], step=step, output=output, wrong_by=wrong_by, ending=end)
         indexes = indexes[passed + 1 :]
-        if step == "import torch" or outcome.status is None:  # each of the others would take as long to fail
+        if step == "import torch" or child.status is None:  # each of the others would take as long to fail
             yield from (Trial(index, skipped="the trial had already failed") for index in indexes)
             return

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from heapq import heappop, heappush
 from itertools import islice
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from cudawhy.machine.old_sources import MAY_SHOW_IT
 from cudawhy.probe.files import text_of
 
-BINARY = re.compile(r"(?i)\.(?:so(?:\.\d+)*|pyd|dll)$")
+_BINARY = re.compile(r"(?i)\.(?:so(?:\.\d+)*|pyd|dll)$")
 _SOURCES = (".py", ".pyi", ".h", ".hpp", ".cuh")  # most of an environment
 _MOST_SOURCES = 300
 _NO_BINARIES = frozenset({"__pycache__", "node_modules"})
@@ -66,22 +67,24 @@ class Walk:
             budget -= len(entries)
             if project and depth and any(map(_marks_another_environment, entries)):
                 continue
+            if project:
+                self._note_sources(entries)
             for entry in entries:
-                if project and len(self.sources) < _MOST_SOURCES and MAY_SHOW_IT.search(entry.name):
-                    self.sources.append(entry.path)
                 if entry.name.endswith(_SOURCES):
                     continue
-                try:
+                with suppress(OSError):  # it vanished, or is a link to itself
                     if entry.path in self._mounts:
                         if project and depth < bounds.depth:
                             self.left_out.append(f"{entry.path}, a network or system mount")
-                    elif BINARY.search(entry.name) and entry.is_file():
+                    elif _BINARY.search(entry.name) and entry.is_file():
                         yield entry.path
                     elif depth < bounds.depth and _leads_on(entry, project):
                         inside = os.path.realpath(entry.path) if entry.is_symlink() else os.path.join(real, entry.name)
                         heappush(folders, (crowd * len(entries), entry.path, inside, depth + 1))
-                except OSError:
-                    continue  # it vanished, or is a link to itself
+
+    def _note_sources(self, entries: list[os.DirEntry[str]]) -> None:
+        found = (entry.path for entry in entries if MAY_SHOW_IT.search(entry.name))
+        self.sources += islice(found, _MOST_SOURCES - len(self.sources))
 
     def _entries(self, folder: str, bounds: Bounds) -> list[os.DirEntry[str]]:
         try:

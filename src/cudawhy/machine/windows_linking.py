@@ -10,21 +10,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE
-from cudawhy.machine.linking import Choice, one_for_all
 from cudawhy.machine.pe import Pe
 from cudawhy.model.errors import InputError
-from cudawhy.model.machine import Interpreter, Lack, Module
+from cudawhy.model.machine import Interpreter, Lack, LoadedLibrary, Module
 from cudawhy.probe.files import names_in
 
 # API sets are no files, Python's own DLL is loaded already, and the driver's is checked with the driver.
 _GIVEN = re.compile(r"(?i)(?:api|ext)-ms-|python\d+t?\.dll|nvcuda\.dll|nvml\.dll")
+_Places = Sequence[tuple[str, str]]  # folders, each with why it is searched
 
 
 class WindowsLinking:
     def __init__(self, torch: Module, interpreter: Interpreter, variables: Mapping[str, str]) -> None:
         self._listing = cache(lambda folder: {name.lower(): name for name in names_in(folder)})
         self._loaded: dict[str, Pe] = {}
-        self.chosen: list[Choice] = []
+        self.chosen: list[LoadedLibrary] = []
         self.lacks: list[Lack] = []
         home = os.path.join(torch.folder, "lib")
         system = os.path.join(variables.get("SYSTEMROOT", r"C:\Windows"), "System32")
@@ -38,9 +38,7 @@ class WindowsLinking:
             if name.lower().endswith(".dll"):
                 self._load(name, home, [(home, r"torch\lib"), *self._places, *fallback], self._loaded, self.lacks)
 
-    def _load(
-        self, name: str, asker: str, places: Sequence[tuple[str, str]], loaded: dict[str, Pe], lacks: list[Lack]
-    ) -> None:
+    def _load(self, name: str, asker: str, places: _Places, loaded: dict[str, Pe], lacks: list[Lack]) -> None:
         if name.lower() in loaded or _GIVEN.match(name):
             return
         folder, found_by = next((place for place in places if name.lower() in self._listing(place[0])), ("", ""))
@@ -56,16 +54,17 @@ class WindowsLinking:
             lacks += [] if any(lack.provider == path for lack in lacks) else [Lack(asker, "damaged", str(error), path)]
             return
         if loaded is self._loaded:
-            self.chosen.append(Choice(name, path, found_by, folder))
+            self.chosen.append(LoadedLibrary(name, path, found_by, folder))
         self._link(loaded[name.lower()], places, loaded, lacks)
 
-    def _link(self, dll: Pe, places: Sequence[tuple[str, str]], loaded: dict[str, Pe], lacks: list[Lack]) -> None:
+    def _link(self, dll: Pe, places: _Places, loaded: dict[str, Pe], lacks: list[Lack]) -> None:
         for name in dll.needed:
             self._load(name, dll.path, places, loaded, lacks)
             provider = loaded.get(name.lower())
             if provider and (NVIDIA_FILE.fullmatch(name) or _torch_for_another(name, provider, dll)):
                 absent = [symbol for symbol in dll.imports_from(name) if symbol not in provider.exports]
-                lacks += one_for_all(dll.path, absent, "" if TORCH_OWN_FILE.fullmatch(name) else provider.path)
+                sought_in = "" if TORCH_OWN_FILE.fullmatch(name) else provider.path
+                lacks += [Lack(dll.path, "symbol", absent[0], sought_in, len(absent))] if absent else []
 
     def lacks_of(self, extension: str, elsewhere: Mapping[str, Sequence[str]]) -> list[Lack]:
         lacks: list[Lack] = []

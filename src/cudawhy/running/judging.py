@@ -13,7 +13,7 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.facts import Fact
 from cudawhy.model.observations import Failure, Refusal, Rehearsed, Started, Watched
 from cudawhy.rules.diagnose import diagnose
-from cudawhy.rules.running.verdict import Verdict, verdict_on
+from cudawhy.rules.running.verdict import RunResult, verdict_on
 from cudawhy.running.transcript import Transcript
 
 OUTPUT = "<output>"
@@ -43,7 +43,7 @@ def facts_in(name: str, blocks: Iterable[bytes]) -> list[Fact]:
     return collector.facts
 
 
-def judge(watched: Watched, transcript: Transcript, progress: Callable[[str], None]) -> Verdict:
+def judge(watched: Watched, transcript: Transcript, progress: Callable[[str], None]) -> RunResult:
     failures = watched.all(Failure)
     died = any(failure.fatal for failure in failures)
     if not died and (watched.status == 0 or watched.status == -signal.SIGINT):
@@ -77,7 +77,7 @@ def _unprinted(failures: list[Failure], watched: Watched, transcript: Transcript
     return [line.encode(errors="replace") for line in lines]
 
 
-def _concerns_the_machine(verdict: Verdict, watched: Watched) -> bool:
+def _concerns_the_machine(verdict: RunResult, watched: Watched) -> bool:
     if watched.all(Rehearsed) or watched.status in _STOPPED_ON_PURPOSE or isinstance(verdict.incident, Refusal):
         return False
     if not verdict.diagnosis.findings:

@@ -9,7 +9,7 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.observations import Guarded, Refusal, Watched
 from cudawhy.probe.files import bytes_of
 from cudawhy.render.as_script import script
-from cudawhy.rules.running.verdict import Verdict
+from cudawhy.rules.running.verdict import RunResult
 
 _SEAL = "# --repro replaces this file only while it is unchanged: "
 
@@ -31,7 +31,7 @@ def check_destination(path: str) -> None:
         raise InputError(f"--repro would overwrite {path}, which it did not write, or which was edited since")
 
 
-def write_repro(path: str, verdict: Verdict, watched: Watched) -> str:
+def write_repro(path: str, verdict: RunResult, watched: Watched) -> str:
     """Gives a note on what became of it."""
     diagnosis, incident = verdict
     first = next(iter(diagnosis.findings), None)

@@ -79,8 +79,7 @@ def _from_channel(
     cpu = [pin for pin in own + selectors if "cpu" in pin.name + pin.build]
     if exact and (tag := "cpu" if cpu else _stated_tag(own)):
         return Choice(f"{dotted(allowed[-1])}+{tag}", origins_of(lead, (cpu or own)[0]), channel=channel)
-    held = [it for it in conda_builds() if (it.channel, it.system) == (channel, system) and it.torch in allowed]
-    if not held:
+    if not (held := _held(channel, system, allowed)):
         return None
     fitting = [build for build in held if any(has_python(build, it) for it in pythons)]
     newest = max(fitting or held, key=_NEWEST)
@@ -89,6 +88,10 @@ def _from_channel(
         conflict = f"pytorch {newest} is built for {python_span(newest.pythons)}, not {python_span(pythons)}."
         return choice._replace(conflict=conflict)
     return choice._replace(torch=f"{dotted(newest.torch)}+cpu") if cpu else _by_cuda(choice, request, own, fitting)
+
+
+def _held(channel: str, system: str, releases: list[Version]) -> list[Build]:
+    return [it for it in conda_builds() if (it.channel, it.system) == (channel, system) and it.torch in releases]
 
 
 def _stated_tag(pins: list[Pin]) -> str:

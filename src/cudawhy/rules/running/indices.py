@@ -3,27 +3,11 @@
 import re
 
 from cudawhy.model.observations import Refusal
-from cudawhy.model.steps import Step
-from cudawhy.rules.running.patterns import (
-    NO_LABEL,
-    RESIZE,
-    Reading,
-    first_shape,
-    outside,
-    range_so_far,
-    share,
-)
-from cudawhy.rules.running.wording import layer, sizes
+from cudawhy.rules.running.wording import NO_LABEL, RESIZE, Reading, range_so_far
 
 _FEW_WORDS, _MANY_WORDS = 30, 1000
 _WORD_TABLE = re.compile(r"(?i)word|tok|wte|vocab|shared")
 _POSITION_TABLE = re.compile(r"(?i)(?:^|[._])(?:pos|position\w*|wpe|pe)(?:$|[._])|pos_?emb")
-
-
-def describe_id(refusal: Refusal) -> tuple[str, str]:
-    ids = refusal.operand("indices")
-    table = layer(refusal.module) if refusal.module else f"a table {first_shape(refusal)}"
-    return outside(refusal, "id", "ids"), f"ids {sizes(ids.shape if ids else ())} into {table}"
 
 
 def read_id(refusal: Refusal) -> Reading:
@@ -71,9 +55,8 @@ def _read_token(refusal: Refusal, name: str, rows: int) -> Reading | None:
         return Reading(f"{pattern}, so some were added without resizing the model", fix)
     advice = "Load the tokenizer that belongs to this model. If you build the model, size it by the tokenizer."
     fix = [Step(advice, "vocab_size = len(tokenizer)")]
-    return (
-        Reading(f"{pattern}, far more than the table's {rows} rows", fix) if of_words or rows >= _MANY_WORDS else None
-    )
+    is_of_tokens = of_words or rows >= _MANY_WORDS
+    return Reading(f"{pattern}, far more than the table's {rows} rows", fix) if is_of_tokens else None
 
 
 def are_positions(refusal: Refusal) -> bool:
@@ -88,27 +71,13 @@ def read_positions(refusal: Refusal, verb: str = "are") -> Reading:
     length = ids.shape[-1] if ids and ids.shape else 1
     skipped = needed - length if 0 < needed - length <= 2 else 0  # some models count from past the padding id
     fits = rows - skipped
-    return Reading(
-        f"these {verb} positions: a sequence of {needed - skipped} is past the {fits} that fit", shorten(fits)
-    )
+    pattern = f"these {verb} positions: a sequence of {needed - skipped} is past the {fits} that fit"
+    return Reading(pattern, shorten(fits))
 
 
 def shorten(fits: int) -> list[Step]:
-    return [
-        Step(
-            f"Cut sequences to {fits}, with whatever is generated counted in, or use a model made for longer ones.",
-            f"tokenizer(text, truncation=True, max_length={fits})",
-        )
-    ]
-
-
-def describe_index(refusal: Refusal) -> tuple[str, str]:
-    operator = {"index": "indexing", "index_put": "assignment", "index_put_impl": "assignment"}.get(
-        refusal.operator.strip("_"), refusal.operator
-    )
-    along = "" if refusal.dim is None else f"dimension {refusal.dim} of "
-    within = f", in {refusal.module.name}" if refusal.module else ""
-    return outside(refusal, "index", "indices"), f"{operator} into {along}{first_shape(refusal)}{within}"
+    advice = f"Cut sequences to {fits}, with whatever is generated counted in, or use a model made for longer ones."
+    return [Step(advice, f"tokenizer(text, truncation=True, max_length={fits})")]
 
 
 def read_index(refusal: Refusal) -> Reading:
@@ -128,29 +97,17 @@ def read_index(refusal: Refusal) -> Reading:
     if refusal.counts_up and least == 0:
         advice = f"Make both from the same length, or cut the sequence to {size}."
         return Reading(f"{run} in order: they count {most + 1} things, and the tensor has {size}", [Step(advice)])
-    fix = [
-        Step(f"Follow the index back to where it is made. It needs a size of at least {max(most + 1, -least)} here.")
-    ]
-    if refusal.dim is not None and (fitting := [dim for dim, other in enumerate(shape) if other == most + 1]):
-        fix.insert(0, Step(f"They would just fit dimension {fitting[0]}: see whether that is the one you mean."))
-    return Reading(run, fix)
-
-
-def describe_mask(refusal: Refusal) -> tuple[str, str]:
-    claim = f"the mask picks {refusal.value} places, and the source has only {refusal.high} values"
-    return claim, f"masked_scatter into {first_shape(refusal)}"
+    needed = max(most + 1, -least)
+    follow = Step(f"Follow the index back to where it is made. It needs a size of at least {needed} here.")
+    if refusal.dim is not None and most + 1 in shape:
+        advice = f"They would just fit dimension {shape.index(most + 1)}: see whether that is the one you mean."
+        return Reading(run, [Step(advice), follow])
+    return Reading(run, [follow])
 
 
 def read_mask(refusal: Refusal) -> Reading:
-    advice = (
-        "Give one value for each true entry of the mask. With image tokens, the prompt has more than the images fill."
-    )
-    return Reading("", [Step(advice)])
-
-
-def describe_offset(refusal: Refusal) -> tuple[str, str]:
-    claim = f"offset {refusal.value} is out of order, or past the {refusal.high} ids {share(refusal, 'offsets')}"
-    return claim, f"bags from a table {first_shape(refusal)}"
+    tokens = "With image tokens, the prompt has more than the images fill."
+    return Reading("", [Step(f"Give one value for each true entry of the mask. {tokens}")])
 
 
 def read_offset(refusal: Refusal) -> Reading:

@@ -3,27 +3,7 @@
 import re
 
 from cudawhy.model.observations import Refusal
-from cudawhy.model.steps import Step
-from cudawhy.rules.running.patterns import (
-    FIND_THE_NAN,
-    NO_LABEL,
-    RESIZE,
-    Reading,
-    first_shape,
-    outside,
-    range_now,
-    range_so_far,
-    share,
-)
-from cudawhy.rules.running.wording import shown
-
-
-def describe_label(refusal: Refusal) -> tuple[str, str]:
-    if refusal.operator == "one_hot":
-        context = f"one_hot with num_classes={refusal.settings['num_classes']}"
-    else:
-        context = f"logits {first_shape(refusal)}" + (f" from {refusal.module.name}" if refusal.module else "")
-    return outside(refusal, "label", "labels"), context
+from cudawhy.rules.running.wording import FIND_THE_NAN, NO_LABEL, RESIZE, Reading, range_now, range_so_far
 
 
 def read_label(refusal: Refusal) -> Reading:
@@ -38,55 +18,49 @@ def read_label(refusal: Refusal) -> Reading:
         advice = f"For two classes give {last} 2 outputs, or keep one and use nn.BCEWithLogitsLoss with float labels."
         return Reading(f"{run}, and the logits have just one column", [Step(advice)])
     if classes == 2 and refusal.distinct == (255,) and refusal.largest_good == 0:
-        fix = [
-            Step("If 255 marks the second class, as in a mask saved as an image, make it 1.", "labels = labels // 255")
-        ]
-        return Reading(f"{run}: 255 is either white in a mask, or a mark for 'no label'", fix + _ignoring(refusal, 255))
+        advice = "If 255 marks the second class, as in a mask saved as an image, make it 1."
+        fix = [Step(advice, "labels = labels // 255"), _ignoring(refusal, 255)]
+        return Reading(f"{run}: 255 is either white in a mask, or a mark for 'no label'", fix)
     if len(shape := refusal.operands[0].shape) > 2 and shape[-1] == most + 1 and refusal.module is None and ignored:
         fix = [Step("The loss wants the classes in dimension 1.", "logits = logits.movedim(-1, 1)")]
         return Reading(f"{run}: they would fit the last dimension", [*fix, Step(f"Otherwise {widen}.")])
+    return _read_numbering(refusal, run, widen)
+
+
+def _read_numbering(refusal: Refusal, run: str, widen: str) -> Reading:
+    """The labels are taken to be at fault, and not the model or the kind of loss."""
+    least, most, classes = int(refusal.seen[0]), int(refusal.seen[1]), int(refusal.high) + 1
     if least == 1 and most == classes:
         fix = [Step(f"Subtract 1 from the labels, or {widen}.", "labels = labels - 1")]
         return Reading(f"{run}: they seem to start at 1", fix)
     if (least, most, classes) == (-1, 1, 2) and refusal.count * 4 > refusal.total:
-        fix = [Step("If the classes are -1 and 1, make them 0 and 1.", "labels = (labels > 0).long()")]
-        return Reading(f"{run}: -1 is either a class, or a mark for 'no label'", fix + _ignoring(refusal, -1))
+        shift = Step("If the classes are -1 and 1, make them 0 and 1.", "labels = (labels > 0).long()")
+        return Reading(f"{run}: -1 is either a class, or a mark for 'no label'", [shift, _ignoring(refusal, -1)])
     if len(refusal.distinct) == 1 and (mark := refusal.distinct[0]) in NO_LABEL and mark != classes:
-        told = "" if ignored is None else f", but ignore_index is {ignored}"
-        return Reading(f"{mark} is the only bad value: it seems to mean 'no label'{told}", _ignoring(refusal, mark))
+        told = "" if (ignored := refusal.settings.get("ignore_index")) is None else f", but ignore_index is {ignored}"
+        return Reading(f"{mark} is the only bad value: it seems to mean 'no label'{told}", [_ignoring(refusal, mark)])
     if least < 0:
         advice = f"Number the classes from 0 to {classes - 1}, and look for a subtraction that is made twice."
         return Reading(run, [Step(advice if classes < 2**62 else "Number the classes from 0.")])
+    count = Step(f"Count the classes in the whole data set. For those seen so far, {widen}.")
     renumber = Step(
         "If the labels are ids with gaps, number them from 0 once, over the whole data set.",
         "index_of = {label: index for index, label in enumerate(sorted(set(all_labels)))}",
     )
-    pattern = f"{run}: that takes at least {most + 1} classes, and there are {classes}"
-    return Reading(
-        pattern, [Step(f"Count the classes in the whole data set. For those seen so far, {widen}."), renumber]
-    )
+    return Reading(f"{run}: that takes at least {most + 1} classes, and there are {classes}", [count, renumber])
 
 
-def _ignoring(refusal: Refusal, mark: int) -> list[Step]:
+def _ignoring(refusal: Refusal, mark: int) -> Step:
     ignored = refusal.settings.get("ignore_index")
     if ignored is None:
-        return [
-            Step(
-                f"This call cannot ignore a label, so leave out the entries marked {mark}.", f"keep = labels != {mark}"
-            )
-        ]
+        advice = f"This call cannot ignore a label, so leave out the entries marked {mark}."
+        return Step(advice, f"keep = labels != {mark}")
     if not refusal.library_site and mark == -100:
         advice = f"Mark them with {ignored} as the loss was told, or if that is a real class, drop ignore_index."
-        return [Step(advice, f"labels[labels == {mark}] = {ignored}")]
+        return Step(advice, f"labels[labels == {mark}] = {ignored}")
     if refusal.library_site or ignored != -100:  # the loss is a library's, or has a mark already
-        return [Step(f"If {mark} means 'no label', use the loss's own mark.", f"labels[labels == {mark}] = {ignored}")]
-    return [Step(f"If {mark} means 'no label', tell the loss.", f"nn.CrossEntropyLoss(ignore_index={mark})")]
-
-
-def describe_bce(refusal: Refusal) -> tuple[str, str]:
-    thing = "input" if refusal.kind == "bce-input" else "target"
-    claim = f"{thing} {shown(refusal.value)} of binary cross-entropy is outside 0..1 {share(refusal, thing + 's')}"
-    return claim, f"input {first_shape(refusal)}"
+        return Step(f"If {mark} means 'no label', use the loss's own mark.", f"labels[labels == {mark}] = {ignored}")
+    return Step(f"If {mark} means 'no label', tell the loss.", f"nn.CrossEntropyLoss(ignore_index={mark})")
 
 
 def read_bce_input(refusal: Refusal) -> Reading:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
@@ -112,9 +113,8 @@ def _convert(given: Operand, weight: Operand, is_layer: bool) -> list[Step]:
 
 
 def _result(failure: Failure, given: Operand, weight: Operand) -> list[Operand]:
-    if failure.function == "linear" or (
-        failure.function == "layer" and failure.module and failure.module.kind == "Linear"
-    ):
+    of_a_layer = failure.function == "layer" and failure.module and failure.module.kind == "Linear"
+    if of_a_layer or failure.function == "linear":
         return [replace(given, name="the result", shape=(*given.shape[:-1], weight.shape[0]))]
     if failure.function in ("matmul", "mm", "bmm") and len(weight.shape) > 1:
         return [replace(given, name="the result", shape=(*given.shape[:-1], weight.shape[-1]))]
@@ -127,28 +127,21 @@ def _too_large(incident: Incident, operands: list[Operand]) -> Finding | None:
         return None
     summary = f"{largest.name} {sizes(largest.shape)} has {largest.elements:,} elements, which is past 2**31 - 1"
     finding = _finding(incident, Cause.TENSOR_TOO_LARGE, summary, _SPLIT)
-    if max(largest.shape) > INT_MAX:
-        return finding
-    return replace(
-        finding, confidence=Confidence.LIKELY, next="If it passes with --split-large, the size was the cause."
-    )
+    doubt = "If it passes with --split-large, the size was the cause."
+    return finding if max(largest.shape) > INT_MAX else replace(finding, confidence=Confidence.LIKELY, next=doubt)
 
 
 def large_product(product: LargeProduct) -> Finding:
     """A rehearsal computes it all the same, since most such products work."""
-    left, right = product.operands
-    result = replace(left, name="the result", shape=product.result)
-    largest = max(
-        (replace(left, name="an operand"), replace(right, name="an operand"), result), key=lambda one: one.elements
-    )
+    tensors = [*(("an operand", operand.shape) for operand in product.operands), ("the result", product.result)]
+    name, shape = max(tensors, key=lambda named: prod(named[1]))
     summary = (
-        f"{largest.name} of {product.operator}, {sizes(largest.shape)}, has {largest.elements:,} elements: past "
-        "2**31 - 1, where some versions of cuBLAS and cuDNN fail"
+        f"{name} of {product.operator}, {sizes(shape)}, has {prod(shape):,} elements: past 2**31 - 1, where some "
+        "versions of cuBLAS and cuDNN fail"
     )
+    doubt = "Try that one line on the GPU: --repro FILE writes it."
     finding = _finding(product, Cause.TENSOR_TOO_LARGE, summary, _SPLIT)
-    return replace(
-        finding, confidence=Confidence.POSSIBLE, next="Try that one line on the GPU: --repro FILE writes it."
-    )
+    return replace(finding, confidence=Confidence.POSSIBLE, next=doubt)
 
 
 def _overlong_sequence(failure: Failure) -> Finding | None:

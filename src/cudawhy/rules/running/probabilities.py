@@ -1,27 +1,15 @@
 """Reads the pattern in refused probabilities."""
 
 from cudawhy.model.observations import Refusal
-from cudawhy.model.steps import Step
-from cudawhy.rules.running.patterns import FIND_THE_NAN, Reading, first_shape, range_now, share
-from cudawhy.rules.running.wording import shown
-
-
-def describe_sampling(refusal: Refusal) -> tuple[str, str]:
-    context = f"{refusal.operator.strip('_')} on {first_shape(refusal)} {refusal.operands[0].dtype}"
-    if refusal.kind == "zero-row":
-        return f"the probabilities sum to zero {share(refusal, 'rows')}", context
-    thing = "rate" if refusal.kind == "rate" else "probability"
-    return f"{thing} {shown(refusal.value)} cannot be sampled from {share(refusal, 'values')}", context
+from cudawhy.rules.running.wording import FIND_THE_NAN, Reading, range_now
 
 
 def read_sampling(refusal: Refusal) -> Reading:
     if refusal.kind == "zero-row":
         return Reading("", [Step("A mask or filter has removed every choice. Keep at least one in each row.")])
     if refusal.nans or refusal.value == "inf":
-        fix = [
-            Step("softmax gives NaN if the temperature is 0, or if a row is masked whole. Rule those out."),
-            FIND_THE_NAN,
-        ]
+        advice = "softmax gives NaN if the temperature is 0, or if a row is masked whole. Rule those out."
+        fix = [Step(advice), FIND_THE_NAN]
         if refusal.operands[0].dtype == "float16":
             fix.insert(0, Step("float16 ends at 65,504, and has probably overflowed. Use bfloat16 or float32."))
         return Reading(f"{refusal.nans:,} of the values are NaN" if refusal.nans else "a value is infinite", fix)
@@ -30,7 +18,5 @@ def read_sampling(refusal: Refusal) -> Reading:
         clamp = "x = x.clamp(0, 1)" if refusal.kind == "chance" else "x = x.clamp(min=0)"
         return Reading(f"{range_now(refusal, 'values')}: a rounding error", [Step("Clamp them.", clamp)])
     repair = {"weight": "x.softmax(-1)", "chance": "x.sigmoid()", "rate": "x.exp()"}[refusal.kind]
-    return Reading(
-        f"{range_now(refusal, 'finite values') or 'none is finite'}: they seem to be logits",
-        [Step("Convert them first.", f"x = {repair}")],
-    )
+    span = range_now(refusal, "finite values") or "none is finite"
+    return Reading(f"{span}: they seem to be logits", [Step("Convert them first.", f"x = {repair}")])

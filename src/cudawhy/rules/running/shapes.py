@@ -1,44 +1,37 @@
 """The likely repair for operands whose shapes do not fit a layer or a product."""
 
 from math import prod
-from typing import NamedTuple
 
 from cudawhy.model.observations import Module, Operand
-from cudawhy.model.steps import Step
-from cudawhy.rules.running.wording import layer, sizes
+from cudawhy.rules.running.wording import Reading, layer, sizes
 
 
-class Misfit(NamedTuple):
-    summary: str
-    fix: list[Step]
-
-
-def into_linear(given: Operand, module: Module) -> Misfit | None:
+def into_linear(given: Operand, module: Module) -> Reading | None:
     shape, wanted = given.shape, module.inputs
     if not shape or not wanted or shape[-1] == wanted:
         return None
     flat, into = prod(shape[1:]), f"{sizes(shape)} into {layer(module)}"
     flatten = Step("Flatten all but the batch dimension before the layer.", "x = torch.flatten(x, 1)")
     if len(shape) > 2 and flat == wanted:
-        return Misfit(f"{into} needs a flatten", [flatten])
+        return Reading(f"{into} needs a flatten", [flatten])
     if len(shape) == 1 and wanted == 1:
-        return Misfit(f"{into} lacks its dimension of features", [Step("Make each value a row.", "x = x.unsqueeze(1)")])
+        return Reading(
+            f"{into} lacks its dimension of features", [Step("Make each value a row.", "x = x.unsqueeze(1)")]
+        )
     if len(shape) == 1 and shape[0] % wanted == 0:
         keep = Step("Where you flatten, keep the batch dimension.", flatten.command)
-        return Misfit(f"{into}: the batch dimension was flattened too", [keep])
+        return Reading(f"{into}: the batch dimension was flattened too", [keep])
     if len(shape) > 3 and shape[1] == wanted:
         pool = Step("Average over the image first.", f"x = x.mean(dim={tuple(range(2, len(shape)))})")
-        keep = Step(
-            f"Or, to apply it at each position, move the channels last. Flattened, it would need {flat} inputs."
-        )
-        return Misfit(f"{into} needs pooling", [pool, keep])
+        advice = f"Or, to apply it at each position, move the channels last. Flattened, it would need {flat} inputs."
+        return Reading(f"{into} needs pooling", [pool, Step(advice)])
     if len(shape) in (2, 3) and shape[-2] == wanted:
         swap = Step("If the features lie in the dimension before the last, swap the two.", "x = x.transpose(-1, -2)")
         fix = [swap, _resize(module, shape[-1])]  # in a matrix, that dimension is more often the batch
-        return Misfit(f"{into}: the layer reads the last dimension", fix if len(shape) == 3 else fix[::-1])
+        return Reading(f"{into}: the layer reads the last dimension", fix if len(shape) == 3 else fix[::-1])
     if len(shape) > 3:
-        return Misfit(f"{into} needs a flatten, and then {flat} inputs", [flatten, _resize(module, flat)])
-    return Misfit(f"{into}: the layer takes {wanted} features, and gets {shape[-1]}", [_resize(module, shape[-1])])
+        return Reading(f"{into} needs a flatten, and then {flat} inputs", [flatten, _resize(module, flat)])
+    return Reading(f"{into}: the layer takes {wanted} features, and gets {shape[-1]}", [_resize(module, shape[-1])])
 
 
 def _resize(module: Module, inputs: int) -> Step:
@@ -46,37 +39,34 @@ def _resize(module: Module, inputs: int) -> Step:
     return Step(text, f"nn.Linear({inputs}, {module.outputs})")
 
 
-def into_convolution(given: Operand, module: Module) -> Misfit | None:
+def into_convolution(given: Operand, module: Module) -> Reading | None:
     shape, wanted, dims = given.shape, module.inputs, int(module.kind[-2])
     into = f"{sizes(shape)} into {layer(module)}"
     layout = f"[batch, channels, {('length', 'height, width', 'depth, height, width')[dims - 1]}]"
     if len(shape) > dims + 2:
         extra = f"x = x.squeeze({shape.index(1, 1)})" if 1 in shape[1:] else "x = x.flatten(0, 1)"
-        return Misfit(
-            f"{into} has too many dimensions", [Step(f"It takes {layout}. Drop or merge the extra one.", extra)]
-        )
+        drop = Step(f"It takes {layout}. Drop or merge the extra one.", extra)
+        return Reading(f"{into} has too many dimensions", [drop])
     if len(shape) <= dims:
-        return Misfit(f"{into} has too few dimensions", [Step(f"It takes {layout}. Add those that are missing.")])
+        return Reading(f"{into} has too few dimensions", [Step(f"It takes {layout}. Add those that are missing.")])
     got = shape[-dims - 1]
     if got == wanted:
         return _smaller_than_the_kernel(shape[-dims:], module, into)
     if shape[-1] == wanted:
         move = Step(f"It takes {layout}. Move the channels forward.", f"x = x.movedim(-1, {len(shape) - dims - 1})")
-        return Misfit(f"{into} has its channels last", [move])
+        return Reading(f"{into} has its channels last", [move])
     if len(shape) == dims + 1 and wanted == 1:
-        return Misfit(f"{into} lacks its channel dimension", [Step(f"It takes {layout}.", "x = x.unsqueeze(1)")])
+        return Reading(f"{into} lacks its channel dimension", [Step(f"It takes {layout}.", "x = x.unsqueeze(1)")])
     fix = [Step(f"Give {module.name} in_channels={got}, or change what comes before it to give {wanted}.")]
     if len(shape) == dims + 1:
         fix.insert(0, Step(f"It takes {layout}. If {got} is the batch, add a dimension of {wanted} channels after it."))
     elif dims == 2 and wanted == 3 and got in (1, 4):
-        kind = "grey" if got == 1 else "RGBA"
-        fix.insert(
-            0, Step(f"If these are {kind} images, convert them as you load them.", 'image = image.convert("RGB")')
-        )
-    return Misfit(f"{into}: the layer takes {wanted} channels, and gets {got}", fix)
+        advice = f"If these are {'grey' if got == 1 else 'RGBA'} images, convert them as you load them."
+        fix.insert(0, Step(advice, 'image = image.convert("RGB")'))
+    return Reading(f"{into}: the layer takes {wanted} channels, and gets {got}", fix)
 
 
-def _smaller_than_the_kernel(image: tuple[int, ...], module: Module, into: str) -> Misfit | None:
+def _smaller_than_the_kernel(image: tuple[int, ...], module: Module, into: str) -> Reading | None:
     geometry = [module.settings.get(name) for name in ("kernel_size", "dilation", "padding")]
     lists = [values for values in geometry if isinstance(values, list)]
     if "Transpose" in module.kind or len(lists) < 3:
@@ -84,10 +74,10 @@ def _smaller_than_the_kernel(image: tuple[int, ...], module: Module, into: str) 
     if all(size + 2 * pad > step * (kernel - 1) for size, kernel, step, pad in zip(image, *lists, strict=False)):
         return None
     advice = "Use larger inputs, pad, or take out a pooling or strided layer before this one."
-    return Misfit(f"{into} is smaller than the kernel, {sizes(lists[0])}", [Step(advice)])
+    return Reading(f"{into} is smaller than the kernel, {sizes(lists[0])}", [Step(advice)])
 
 
-def into_product(function: str, left: Operand, right: Operand) -> Misfit | None:
+def into_product(function: str, left: Operand, right: Operand) -> Reading | None:
     if not left.shape or not right.shape or function.startswith("conv"):
         return None
     both = f"{left.name} {sizes(left.shape)} and {right.name} {sizes(right.shape)}"
@@ -100,12 +90,12 @@ def into_product(function: str, left: Operand, right: Operand) -> Misfit | None:
             fix = Step(f"Transpose {left.name}, on the left.", f"{left.name}.transpose(-1, -2)")
         else:
             fix = Step(f"Follow both back to where they are made: {left.shape[-1]} and {rows} must be equal.")
-        return Misfit(f"{both} cannot be multiplied: {left.shape[-1]} columns meet {rows} rows", [fix])
+        return Reading(f"{both} cannot be multiplied: {left.shape[-1]} columns meet {rows} rows", [fix])
     if exact and exact != (len(left.shape), len(right.shape)):
         fix = Step("matmul takes any number of dimensions.", f"{left.name} @ {right.name}")
-        return Misfit(f"{function} takes {exact[0]} and {exact[1]} dimensions, and gets {both}", [fix])
+        return Reading(f"{function} takes {exact[0]} and {exact[1]} dimensions, and gets {both}", [fix])
     batches = zip(left.shape[-3::-1], right.shape[-3::-1], strict=False)
     if any(one != other and (exact or 1 not in (one, other)) for one, other in batches):
         advice = "Look for a smaller last batch, or a batch size that is written as a constant."
-        return Misfit(f"{both} have different batch sizes", [Step(advice)])
+        return Reading(f"{both} have different batch sizes", [Step(advice)])
     return None

@@ -22,46 +22,52 @@ _MOST_FINDINGS = _MOST_CAUGHT = 3
 _LAUNCHERS = ("ChildFailedError", "CalledProcessError", "ProcessExitedException")
 
 
-class Verdict(NamedTuple):
+class RunResult(NamedTuple):
     diagnosis: Diagnosis
     incident: Incident | None  # behind the first finding, or else what ended the program
 
 
-def verdict_on(watched: Watched, from_the_log: Diagnosis) -> Verdict:
+_Found = list[tuple[Finding, Incident | None]]  # each finding with what the guard saw of it
+
+
+def verdict_on(watched: Watched, from_the_log: Diagnosis) -> RunResult:
     backdrop = _backdrop(watched, from_the_log.backdrop)
-    failures = _in_order(Failure, watched)
+    failures, refusals = _in_order(Failure, watched), _in_order(Refusal, watched)
     own = [failure for failure in failures if failure.exception not in _LAUNCHERS]
     fatal = [failure for failure in own if failure.fatal]
     from_the_log = reread(from_the_log, watched, fatal)
-    refusals = _in_order(Refusal, watched)
-    ending, confidence = _ending(refusals, own, fatal, watched, from_the_log)
-    pairs, caught = _of_refusals(ending, confidence), _survived(refusals, ending)
-    if pairs:  # the rest of the output follows from it, but for a mistake that killed another thread or test
-        apart = (one for one in from_the_log.findings if LAYER[one.cause] == "program" and one.cause not in GUARDED)
-        others = tuple(finding for finding in apart if any(_is_quoted(failure, finding) for failure in fatal))
-        from_the_log = Diagnosis(others)
-        pairs += _of_failures(fatal, fatal, from_the_log) if others else []
+    ending, confidence = _ending(refusals, own, watched, from_the_log)
+    if found := _of_refusals(ending, confidence):
+        from_the_log = _unrelated(from_the_log, fatal)
+        found += _of_failures(fatal, fatal, from_the_log) if from_the_log.findings else []
     else:
-        pairs = _of_failures(failures if watched.status else fatal, fatal, from_the_log)
-    if not pairs or pairs[0][0].confidence is not Confidence.CERTAIN or LAYER[pairs[0][0].cause] != "program":
-        pairs += [(large_product(product), product) for product in _in_order(LargeProduct, watched)[:1]]
-    findings = tuple(finding for finding, _ in pairs)
+        found = _of_failures(failures if watched.status else fatal, fatal, from_the_log)
+    if not found or found[0][0].confidence is not Confidence.CERTAIN or LAYER[found[0][0].cause] != "program":
+        found += [(large_product(product), product) for product in _in_order(LargeProduct, watched)[:1]]
+    diagnosis = replace(_diagnosis(found, _survived(refusals, ending), watched, from_the_log), backdrop=backdrop)
+    return RunResult(diagnosis, found[0][1] if found else fatal[0] if fatal and diagnosis.unexplained else None)
+
+
+def _unrelated(from_the_log: Diagnosis, fatal: Sequence[Failure]) -> Diagnosis:
+    """The output follows from a refusal, but for a mistake that killed another thread or test."""
+    apart = (one for one in from_the_log.findings if LAYER[one.cause] == "program" and one.cause not in GUARDED)
+    return Diagnosis(tuple(finding for finding in apart if any(_is_quoted(failure, finding) for failure in fatal)))
+
+
+def _diagnosis(found: _Found, caught: Sequence[Refusal], watched: Watched, from_the_log: Diagnosis) -> Diagnosis:
+    findings = tuple(finding for finding, _ in found)
     sure = bool(findings) and findings[0].confidence is Confidence.CERTAIN
+    unexplained = () if sure and found[0][1] else from_the_log.unexplained
+    headline = from_the_log.ending if unexplained or not findings else None
     remarks = [note for note in from_the_log.notes if not (findings and ORDINARY_ERROR in note)]
     remarks += map(_caught, caught[:_MOST_CAUGHT])
-    if watched.status and not findings and not from_the_log.notes:
-        remarks.append(f"The program {notes.ending(watched.status)}.")
-    if sure and not watched.status:
+    if watched.status and not findings:
+        remarks += [] if from_the_log.notes else [f"The program {notes.ending(watched.status)}."]
+        headline = headline or (None if unexplained else f"the program {notes.ending(watched.status)}")
+    elif sure and not watched.status:
         remarks.append("A thread or child process died of this, and the program still exited with 0.")
     remarks += [*notes.limits(watched), *notes.coverage(watched, bool(findings))]
-    unexplained = () if sure and pairs[0][1] else from_the_log.unexplained
-    headline = from_the_log.ending if unexplained or not findings else None
-    if watched.status and not (headline or findings or unexplained):
-        headline = f"the program {notes.ending(watched.status)}"
-    diagnosis = Diagnosis(findings, unexplained, tuple(dict.fromkeys(remarks)), ending=headline, backdrop=backdrop)
-    if pairs:
-        return Verdict(diagnosis, pairs[0][1])
-    return Verdict(diagnosis, fatal[0] if fatal and diagnosis.unexplained else None)
+    return Diagnosis(findings, unexplained, tuple(dict.fromkeys(remarks)), ending=headline)
 
 
 def _backdrop(watched: Watched, from_the_log: Backdrop) -> Backdrop:
@@ -76,13 +82,10 @@ def _in_order(kind: type[_Kind], watched: Watched) -> list[_Kind]:
 
 
 def _ending(
-    refusals: Sequence[Refusal],
-    own: Sequence[Failure],
-    fatal: Sequence[Failure],
-    watched: Watched,
-    from_the_log: Diagnosis,
+    refusals: Sequence[Refusal], own: Sequence[Failure], watched: Watched, from_the_log: Diagnosis
 ) -> tuple[list[Refusal], Confidence]:
     """Those that the program died of."""
+    fatal = [failure for failure in own if failure.fatal]
 
     def raised_as(some: Sequence[Failure]) -> list[Refusal]:
         return [refusal for refusal in refusals if any(_is_its(refusal, failure) for failure in some)]
@@ -102,11 +105,11 @@ def _survived(refusals: Sequence[Refusal], ending: Sequence[Refusal]) -> list[Re
     return list(reversed({_line_of(one): one for one in reversed(refusals) if _line_of(one) not in lines}.values()))
 
 
-def _of_refusals(ending: Sequence[Refusal], confidence: Confidence) -> list[tuple[Finding, Incident | None]]:
+def _of_refusals(ending: Sequence[Refusal], confidence: Confidence) -> _Found:
     groups: dict[object, list[Refusal]] = {}
     for refusal in ending:
         groups.setdefault(_line_of(refusal), []).append(refusal)
-    pairs: list[tuple[Finding, Incident | None]] = []
+    pairs: _Found = []
     for group in list(groups.values())[:_MOST_FINDINGS]:
         ranks = sorted({one.process.rank for one in group if one.process.rank is not None})
         finding = replace(finding_of(group[0]), confidence=confidence, ranks=tuple(ranks) or None)
@@ -127,9 +130,7 @@ def _line_of(refusal: Refusal) -> object:
     return refusal.site, refusal.library_site, refusal.kind
 
 
-def _of_failures(
-    failures: Sequence[Failure], fatal: Sequence[Failure], from_the_log: Diagnosis
-) -> list[tuple[Finding, Incident | None]]:
+def _of_failures(failures: Sequence[Failure], fatal: Sequence[Failure], from_the_log: Diagnosis) -> _Found:
     first = next(iter(from_the_log.findings), None)
     if first:
         suspects = [failure for failure in failures if _is_quoted(failure, first)]
@@ -143,12 +144,9 @@ def _of_failures(
     if better.rank is not None:
         ranks = {one.process.rank for one in suspects if one.site == suspects[0].site and one.process.rank is not None}
         better = replace(better, ranks=tuple(sorted(ranks)))
-    others = [
-        finding
-        for finding in from_the_log.findings
-        if finding.cause is not better.cause
-        and (better.confidence is not Confidence.CERTAIN or LAYER[finding.cause] == "node")
-    ]
+    sure = better.confidence is Confidence.CERTAIN
+    others = (one for one in from_the_log.findings if one.cause is not better.cause)
+    others = (one for one in others if not sure or LAYER[one.cause] == "node")
     return [(better, suspects[0]), *((finding, None) for finding in others)]
 
 

@@ -1,13 +1,26 @@
 """The pieces that every finding from inside a program shares."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
-from cudawhy.model.observations import Incident, Module, Number, Operand
-from cudawhy.model.steps import Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.observations import Incident, Module, Number, Operand, Refusal
 
 SEEN = "seen"  # the source of evidence that is no line of any file
+NO_LABEL = (-100, -1, 255, 65535)
+RESIZE = "model.resize_token_embeddings(len(tokenizer))"
+FIND_THE_NAN = Step(
+    "The NaN was made earlier. Find the first layer that gives one, then look there for float16 overflow, a "
+    "division by zero, NaN in the data, or too high a learning rate:",
+    "for name, m in model.named_modules(): m.register_forward_hook(lambda m, i, o, name=name: "
+    "print(name) if torch.is_tensor(o) and o.isnan().any() else None)",
+)
+
+
+class Reading(NamedTuple):
+    pattern: str  # what is wrong with the values or shapes
+    fix: list[Step]
 
 
 def shown(value: Number) -> str:
@@ -27,14 +40,18 @@ def layer(module: Module) -> str:
     return call if module.name == module.kind else f"{module.name} = {call}"
 
 
+def range_so_far(refusal: Refusal, things: str) -> str:
+    if refusal.seen[0] == refusal.seen[1]:
+        return f"all {things} seen so far are {shown(refusal.seen[0])}"
+    return f"{things} seen so far run from {shown(refusal.seen[0])} to {shown(refusal.seen[1])}"
+
+
+def range_now(refusal: Refusal, things: str) -> str:
+    return f"{things} run from {shown(refusal.span[0])} to {shown(refusal.span[1])}" if refusal.span else ""
+
+
 def finding_at(
-    incident: Incident,
-    cause: Cause,
-    summary: str,
-    remark: str,
-    seen: Iterable[str],
-    fix: Iterable[Step],
-    confidence: Confidence = Confidence.CERTAIN,
+    incident: Incident, cause: Cause, summary: str, remark: str, seen: Iterable[str], fix: Iterable[Step]
 ) -> Finding:
     sites = [site for site in (incident.site, incident.library_site) if site]
     evidence = [Evidence(site.file, site.line, site.code) for site in sites[:-1]]
@@ -43,7 +60,7 @@ def finding_at(
     rank = incident.process.rank
     return Finding(
         cause,
-        confidence,
+        Confidence.CERTAIN,
         summary,
         sites[0].location if sites else None,
         host=None if rank is None else incident.process.host,

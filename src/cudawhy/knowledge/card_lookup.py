@@ -4,12 +4,9 @@ import re
 from functools import lru_cache
 
 from cudawhy.knowledge.card_names import LONGEST_TEXT, cards_called, folded
-from cudawhy.knowledge.card_suggestions import nearest_cards
 from cudawhy.knowledge.cards import Card, card_named
-from cudawhy.knowledge.chips import EITHER, Chip, card_of_chip, card_of_device, chip_capabilities, chips_of
+from cudawhy.knowledge.chips import EITHER, card_of_chip, card_of_device, chip_capabilities
 from cudawhy.knowledge.tables import capability, sm
-
-__all__ = ["Chip", "card_exactly", "chips_of", "nearest_cards"]
 
 _ID = "([0-9a-f]{4})"
 _PCI_ID = re.compile(

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from cudawhy.extras import require
-from cudawhy.knowledge.card_lookup import card_exactly, nearest_cards
+from cudawhy.knowledge.card_lookup import card_exactly
+from cudawhy.knowledge.card_suggestions import nearest_cards
 from cudawhy.knowledge.cards import card_named
 from cudawhy.knowledge.legacy import torchvision_advice
 from cudawhy.knowledge.tables import Version
@@ -15,7 +16,7 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Location
 from cudawhy.model.errors import InputError
 from cudawhy.model.porting import Change, Porting
-from cudawhy.model.steps import Step
+from cudawhy.model.steps import ChangeCode, Inspect, Install, Step
 from cudawhy.model.wording import counted
 from cudawhy.porting import writing
 from cudawhy.porting.by_hand import Task
@@ -44,7 +45,7 @@ def port_folder(path: str, gpus: list[str], write: bool) -> Porting:
     pending = [_pending(changes, summary, command)] if changes and not written else []
     steps = [*_build_steps(plan, path)] if plan.uses_torch and not pending else []
     if written:
-        steps.append(Step("To take the changes back:", f"cudawhy port {shlex.quote(_as_argument(path))} --undo"))
+        steps.append(Install("To take the changes back:", f"cudawhy port {shlex.quote(_as_argument(path))} --undo"))
     patch = patch_of(plan.rewrites).decode("utf-8", "surrogateescape")
     notes, unread = tuple(_notes(plan)), tuple(plan.project.unread)
     return Porting((*pending, *left), (), notes, summary, changes, written, tuple(steps), patch, unread=unread)
@@ -105,8 +106,9 @@ def _summary(plan: Plan, changes: int, left: int, written: bool) -> str:
 
 def _pending(changes: tuple[Change, ...], summary: str, command: str) -> Finding:
     first = next((Location(one.file, one.line) for one in changes if one.line), None)
-    fix = (Step("Read the patch.", f"{command} --diff"), Step("Apply it. --undo takes it back.", f"{command} --write"))
-    return Finding(Cause.LEGACY_EXTENSION_API, Confidence.CERTAIN, summary, first, fix=fix)
+    read = Inspect("Read the patch.", f"{command} --diff")
+    apply = Install("Apply it. --undo takes it back.", f"{command} --write")
+    return Finding(Cause.LEGACY_EXTENSION_API, Confidence.CERTAIN, summary, first, fix=(read, apply))
 
 
 def _line_after(source: Source, offset: int) -> int:
@@ -133,7 +135,7 @@ def _by_hand(plan: Plan, written: bool) -> list[Finding]:
                 Evidence(*place, text, ", ".join(dict.fromkeys(remarks)) or None)
                 for place, (text, remarks) in lines.items()
             ),
-            fix=(Step(task.advice),),
+            fix=(ChangeCode(task.advice),),
             next=task.next,
         )
         for task, lines in places.items()
@@ -159,7 +161,7 @@ def _build_steps(plan: Plan, path: str) -> Iterator[Step]:
     for script, command in commands.items():
         if not any(_covers(other, script) for other in scripts):
             folder = shlex.quote(_as_argument(os.path.normpath(os.path.join(path, script.parent))))
-            yield Step(f"Build with {script}.", f"(cd {folder} && {setting}{command})")
+            yield Install(f"Build with {script}.", f"(cd {folder} && {setting}{command})")
 
 
 def _can_build_in_place(plan: Plan, script: PurePosixPath) -> bool:

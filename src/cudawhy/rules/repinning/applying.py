@@ -5,6 +5,7 @@ import re
 
 from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.causes.entry import UNINSTALL_TORCH
+from cudawhy.model import steps
 from cudawhy.model.pins import Format, Install, Project, Tool
 from cudawhy.model.steps import Step
 from cudawhy.rules.repinning.pip import index_option
@@ -18,15 +19,15 @@ def apply_steps(project: Project, install: Install, build: Build) -> list[Step]:
     name = _argument(name, "NAME") if name else ""
     if project.format is Format.REQUIREMENTS:
         return [
-            Step("Remove the old build, or pip may keep parts of it.", UNINSTALL_TORCH),
-            Step("Install from the file.", f"{{pip}} install -r {file}"),
+            steps.Install("Remove the old build, or pip may keep parts of it.", UNINSTALL_TORCH),
+            steps.Install("Install from the file.", f"{{pip}} install -r {file}"),
         ]
     if project.format is Format.CONDA:
-        return [Step("Update the environment.", f"conda env update --file {file} --prune")]
+        return [steps.Install("Update the environment.", f"conda env update --file {file} --prune")]
     if project.format is Format.CONDA_LIST:
-        return [Step("Record the environment again.", f"conda list --export > {file}")]
+        return [steps.Install("Record the environment again.", f"conda list --export > {file}")]
     if project.format is Format.DOCKERFILE:
-        return [Step("Build the image again, from its usual context.", f"docker build -f {file} {folder}")]
+        return [steps.Install("Build the image again, from its usual context.", f"docker build -f {file} {folder}")]
     tool = install.variant.requests[0].tool
     if tool is Tool.PIP:
         target = folder.strip('"')
@@ -34,16 +35,16 @@ def apply_steps(project: Project, install: Install, build: Build) -> list[Step]:
         words = [f'"{target}[{name}]"' if kind == "extra" else f'"{target}"']
         words += [f'--group "{target}/pyproject.toml:{name}"'] * (kind == "group")
         words += [] if build.default else [index_option(build)]
-        return [Step("Install the project.", f"{{pip}} install {' '.join(words)}")]
+        return [steps.Install("Install the project.", f"{{pip}} install {' '.join(words)}")]
     sync, options = ("poetry install", _POETRY_OPTIONS) if tool is Tool.POETRY else ("uv sync", _UV_OPTIONS)
     chosen = f" {options[kind]} {name}" if kind else ""
-    return [*lock_steps(project, install), Step("Install from it.", sync + _where(project, tool) + chosen)]
+    return [*lock_steps(project, install), steps.Install("Install from it.", sync + _where(project, tool) + chosen)]
 
 
 def lock_steps(project: Project, install: Install) -> list[Step]:
     tool = install.variant.requests[0].tool
     command = "poetry lock" if tool is Tool.POETRY else "uv lock"
-    return [] if tool is Tool.PIP else [Step("Update the lock.", command + _where(project, tool))]
+    return [] if tool is Tool.PIP else [steps.Install("Update the lock.", command + _where(project, tool))]
 
 
 def _folder(project: Project) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from cudawhy.knowledge.builds import Build, builds
 from cudawhy.knowledge.indexes import index_url
 from cudawhy.knowledge.tables import Version, dotted
+from cudawhy.model import steps
 from cudawhy.model.pins import FAMILY, Format, Install, Project, Request, Tool
-from cudawhy.model.steps import Step
+from cudawhy.model.steps import EditFile, Step
 from cudawhy.model.text import one_line
 from cudawhy.rules.pinned.following import BOUND_TO_TORCH, counterpart, from_manifest, installs, pins_of
 from cudawhy.rules.pinned.releases import admitted, pythons_for
@@ -48,7 +49,8 @@ def _edits(project: Project, install: Install, build: Build) -> Iterator[Edit]:
     if project.format is Format.CONDA_LIST:
         specs = [*(f'"{spec}"' for spec in specifications(build, names).values()), "-c", " -c ".join(channels(build))]
         command = ["conda install", *specs] if build.channel else ["{pip} install", *arguments(build, names)]
-        yield Step("This file records an environment. In that environment, install the new build.", " ".join(command))
+        text = "This file records an environment. In that environment, install the new build."
+        yield steps.Install(text, " ".join(command))
     elif project.format is Format.UV_LOCK or not install.torch or any(pin.hashed for pin in family):
         yield from _to_add(project, install, build, names)
     elif requests[0].tool is not Tool.PIP and project.format is Format.PYPROJECT:
@@ -67,17 +69,17 @@ def _to_add(project: Project, install: Install, build: Build, names: set[str]) -
         sources = [f'{package} = {{ index = "{name}" }}' for package in FAMILY if package in {"torch", *names}]
         # Not explicit, the index would also supply its old copies of other packages.
         index = ["[[tool.uv.index]]", f'name = "{name}"', f'url = "{url}"', "explicit = true"]
-        yield Step(f"In the project's pyproject.toml, require {' and '.join(pins)}.")
+        yield EditFile(f"In the project's pyproject.toml, require {' and '.join(pins)}.")
         text = "Give it these tables, in place of any sources that it has for those packages."
-        yield Step(text, "\n".join(["[tool.uv.sources]", *sources, "", *index]))
+        yield EditFile(text, "\n".join(["[tool.uv.sources]", *sources, "", *index]))
     elif project.format is Format.DOCKERFILE and not install.torch:
-        yield Step(f"Add this line to {one_line(project.path)}.", f"RUN pip install {' '.join(pins)} {option}")
+        yield EditFile(f"Add this line to {one_line(project.path)}.", f"RUN pip install {' '.join(pins)} {option}")
     else:
         place = one_line(install.origins[0].source if install.origins else project.path)
         text = f"{place} has hashes, so change the file that it is compiled from. There, have these lines."
         text = text if install.torch else f"Add these lines to what pip installs from {place}."
-        yield Step(text, "\n".join([option, *pins]))
-        yield from [Step("Compile it again, with the command in its first lines.")] * bool(install.torch)
+        yield EditFile(text, "\n".join([option, *pins]))
+        yield from [steps.Install("Compile it again, with the command in its first lines.")] * bool(install.torch)
 
 
 def _request_edits(project: Project, install: Install, build: Build, names: set[str]) -> Iterator[Edit]:
@@ -155,10 +157,10 @@ def _python_edits(project: Project, install: Install, build: Build) -> Iterator[
         yield Replace(pin.spot, f"python={nearest}")
     else:
         origin = pin.spot.origin
-        yield Step(f"In {one_line(origin.source)}, line {origin.line}, use Python {nearest} instead.")
+        yield EditFile(f"In {one_line(origin.source)}, line {origin.line}, use Python {nearest} instead.")
 
 
 def _add_ons(install: Install, build: Build) -> Iterator[Step]:
     pinned = {pin.name for pin in install.variant.pins if pin.specifier or pin.url}
     if compiled := ", ".join(sorted(filter(_COMPILED_FOR_TORCH.fullmatch, pinned))):
-        yield Step(f"Also pin {compiled} to what was built for torch {build}, or drop what has no such release.")
+        yield EditFile(f"Also pin {compiled} to what was built for torch {build}, or drop what has no such release.")

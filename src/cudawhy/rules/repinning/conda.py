@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.tables import dotted
 from cudawhy.model.pins import COMPANIONS, FAMILY, Pin, Request, Spot, Syntax
-from cudawhy.model.steps import Step
+from cudawhy.model.steps import EditFile
 from cudawhy.rules.pinned.conda import ALIASES, SELECTORS, build_pattern, channel_name, selector
 from cudawhy.rules.repinning.edit import Delete, Edit, beside, wanted_versions
 from cudawhy.rules.repinning.pip import arguments, repinned
@@ -67,7 +67,7 @@ def _channels_edit(request: Request, missing: list[str], anchors: Mapping[str, S
         return beside(head, *missing)
     if not request.indexes and (top := anchors.get("top")):
         return beside(top, f"channels: [{', '.join(missing)}, defaults]")
-    return Step(f"Add {' and '.join(missing)} to the channels.")
+    return EditFile(f"Add {' and '.join(missing)} to the channels.")
 
 
 def to_wheel_edits(request: Request, build: Build, anchors: Mapping[str, Spot], has_pip_torch: bool) -> Iterator[Edit]:
@@ -84,4 +84,4 @@ def to_wheel_edits(request: Request, build: Build, anchors: Mapping[str, Spot], 
         section = beside(first, *["pip"] * all(pin.name != "pip" for pin in request.pins), "pip:")
         yield section._replace(lines=(*section.lines, *(f"{' ' * (first.indent + 4)}- {line}" for line in lines)))
     else:
-        yield from (Step("Add this to the `pip:` list among the dependencies.", line) for line in lines)
+        yield from (EditFile("Add this to the `pip:` list among the dependencies.", line) for line in lines)

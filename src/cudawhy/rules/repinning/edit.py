@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.tables import dotted
 from cudawhy.model.pins import Spot, Syntax
-from cudawhy.model.steps import Step
+from cudawhy.model.steps import EditFile, Step
 from cudawhy.model.text import one_line
 
 END = 10**9
@@ -49,7 +49,7 @@ def told(edits: Iterable[Edit]) -> list[Step]:
     steps = [step for edit in unique if edit not in moving for step in _within_line(edit)]
     for (path, deletes), run in groupby(sorted(moving, key=_place), lambda it: (_place(it)[0], isinstance(it, Delete))):
         if deletes:
-            steps.append(Step(f"In {path}, delete {_lines({-int(_place(edit)[1]) for edit in run})}."))
+            steps.append(EditFile(f"In {path}, delete {_lines({-int(_place(edit)[1]) for edit in run})}."))
         else:
             steps += [_added(path, edit) for edit in run if isinstance(edit, Add)]
     return steps + [edit for edit in unique if isinstance(edit, Step)]
@@ -70,16 +70,17 @@ def _within_line(edit: Edit) -> Iterator[Step]:
         where = f"In {one_line(edit.spot.origin.source)}, line {edit.spot.origin.line},"
         text = edit.text if isinstance(edit, Replace) else ""
         if not text:
-            yield Step(f"{where} delete `{edit.spot.written}`.")
+            yield EditFile(f"{where} delete `{edit.spot.written}`.")
         elif text != edit.spot.written:
-            yield Step(f"{where} replace `{edit.spot.written}` with this.", text)
+            yield EditFile(f"{where} replace `{edit.spot.written}` with this.", text)
 
 
 def _added(path: str, add: Add) -> Step:
     where = {0: "at the top", END: "at the end"}.get(add.after, f"after line {add.after}")
     indent = min(len(line) - len(line.lstrip()) for line in add.lines)
     text = f"In {path}, add {'these lines' if len(add.lines) > 1 else 'this line'} {where}"
-    return Step(text + (f", indented by {indent}." if indent else "."), "\n".join(line[indent:] for line in add.lines))
+    text += f", indented by {indent}." if indent else "."
+    return EditFile(text, "\n".join(line[indent:] for line in add.lines))
 
 
 def _lines(numbers: set[int]) -> str:

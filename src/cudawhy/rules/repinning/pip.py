@@ -8,7 +8,7 @@ from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.indexes import FIRST_IN_AN_INDEX, index_url, install_source, is_tagged, pip_requirements
 from cudawhy.knowledge.tables import Version
 from cudawhy.model.pins import FAMILY, Index, Pin, Request, Role, Spot, Syntax
-from cudawhy.model.steps import Step
+from cudawhy.model.steps import Advice
 from cudawhy.rules.pinned.offers import is_pypi, is_pytorch, may_hold_torch
 from cudawhy.rules.pinned.releases import admits
 from cudawhy.rules.pinned.wheels import searched
@@ -80,7 +80,7 @@ def repinned(pin: Pin, number: str, text: str, added: list[str]) -> Iterator[Edi
     """Changes one pin, and puts more items beside it."""
     spot = pin.spot
     if not number:
-        yield Step(f"No release of {pin.name} is known to go with this build, so it was left out.")
+        yield Advice(f"No release of {pin.name} is known to go with this build, so it was left out.")
     elif pin.constraint and not pin.url and admits(pin.specifier, number):
         text = spot.written
     items = [text] if number else []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cudawhy.knowledge.builds import Build
 from cudawhy.knowledge.indexes import index_url
 from cudawhy.model.pins import FAMILY, Pin, Project, Request, Role, Syntax, Tool, Variant
-from cudawhy.model.steps import Step
+from cudawhy.model.steps import EditFile
 from cudawhy.model.text import one_line
 from cudawhy.rules.repinning.edit import END, Add, Edit, Replace, beside, wanted_versions
 from cudawhy.rules.repinning.pip import frozen_dependencies, is_plain, repinned
@@ -29,7 +29,7 @@ def toml_edits(project: Project, variant: Variant, build: Build) -> Iterator[Edi
             yield from _poetry_pin(pin, number, "" if pin.name in sourced else index)
             sourced.add(pin.name)
         else:
-            yield Step(f"Remove {pin.name} too: no release of it is known to go with this build.")
+            yield EditFile(f"Remove {pin.name} too: no release of it is known to go with this build.")
     if first.name != "torch" and first.spot.syntax is not Syntax.STRING:
         yield beside(first.spot, f"torch = {_poetry_value(versions['torch'], index)}")
         sourced.add("torch")
@@ -95,14 +95,14 @@ def _uv_sources(project: Project, variant: Variant, names: list[str], index: str
         elif entry.written:
             yield Replace(entry, f"{name} = [{source}, {entry.written.partition('=')[2].strip()}]")
         else:
-            yield Step(f"Make the source of {name} in [tool.uv.sources] a list, and add this to it.", source)
+            yield EditFile(f"Make the source of {name} in [tool.uv.sources] a list, and add this to it.", source)
     header = project.anchors.get("sources")
     if lines and header is None:
         yield Add(project.path, END, ("[tool.uv.sources]", *lines))
     elif lines and header and header.written:
         yield beside(header, *lines, below=True)
     else:
-        yield from (Step("Add this to tool.uv.sources.", line) for line in lines)
+        yield from (EditFile("Add this to tool.uv.sources.", line) for line in lines)
 
 
 def _uv_conditions(project: Project, variant: Variant, name: str, marker: str) -> str:

@@ -1,24 +1,26 @@
 """Says more of an exception, from the module and the tensors that its frames held."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.observations import Failure, Incident, LargeProduct, Operand
-from cudawhy.model.steps import Step
+from cudawhy.model.steps import ChangeCode, Inspect, Rerun, Step
 from cudawhy.rules.math_libraries import INT_MAX
 from cudawhy.rules.running import shapes
 from cudawhy.rules.running.indices import shorten
 from cudawhy.rules.running.wording import finding_at, layer, sizes, spelled
 
 _OF_OPERANDS = (Cause.SHAPE_MISMATCH, Cause.DTYPE_MISMATCH, Cause.DEVICE_MISMATCH, Cause.TENSOR_TOO_LARGE)
-_SPLIT = [
-    Step("Compute it in pieces: lower the batch size, or run again with --split-large. More GPU memory does not help."),
-    Step("If you did not expect that size, look for a flatten or a broadcast that went wrong."),
-]
+_SPLIT = (
+    Rerun(
+        "Compute it in pieces: lower the batch size, or run again with --split-large. More GPU memory does not help."
+    ),
+    Inspect("If you did not expect that size, look for a flatten or a broadcast that went wrong."),
+)
 
 
 def refined(failure: Failure, from_the_log: Finding | None) -> Finding | None:
@@ -38,7 +40,7 @@ def refined(failure: Failure, from_the_log: Finding | None) -> Finding | None:
         return _with_the_error(overlong, from_the_log)
     if from_the_log.cause not in (*_OF_OPERANDS, Cause.EMPTY_TENSOR, Cause.OUT_OF_MEMORY, Cause.DEVICE_INDEX_INVALID):
         return replace(from_the_log, location=failure.site.location) if failure.site else from_the_log
-    here = _finding(failure, from_the_log.cause, from_the_log.summary, list(from_the_log.fix))
+    here = _finding(failure, from_the_log.cause, from_the_log.summary, from_the_log.fix)
     return _with_the_error(replace(here, confidence=from_the_log.confidence, next=from_the_log.next), from_the_log)
 
 
@@ -46,7 +48,7 @@ def _with_the_error(finding: Finding, from_the_log: Finding | None) -> Finding:
     return replace(finding, evidence=finding.evidence + from_the_log.evidence[:2]) if from_the_log else finding
 
 
-def _finding(incident: Incident, cause: Cause, summary: str, fix: list[Step]) -> Finding:
+def _finding(incident: Incident, cause: Cause, summary: str, fix: Sequence[Step]) -> Finding:
     module = incident.module
     where = "" if not module else f"in {layer(module) if module.inputs else module.name}"
     operands = _pair(incident) or incident.operands
@@ -86,20 +88,19 @@ def _readings(failure: Failure) -> Iterator[Finding]:
 
 def _bring_together(given: Operand, weight: Operand, is_layer: bool) -> list[Step]:
     if is_layer and weight.device == "cpu":
-        return [
-            Step("Move the model after all its layers are made.", f'model.to("{given.device}")'),
-            Step("That misses layers in a plain list or dict, or made inside forward(). Keep them in nn.ModuleList."),
-        ]
+        missed = "That misses layers in a plain list or dict, or made inside forward(). Keep them in nn.ModuleList."
+        move = ChangeCode("Move the model after all its layers are made.", f'model.to("{given.device}")')
+        return [move, ChangeCode(missed)]
     if "the optimizer's state" in (given.name, weight.name):
-        return [Step("Move the model first. Make the optimizer, and load its state, only after that.")]
+        return [ChangeCode("Move the model first. Make the optimizer, and load its state, only after that.")]
     stray, home = (weight, given) if weight.device == "cpu" else (given, weight)
     if stray.name.startswith(("`", "a tensor")):
         text = f"Find the {sizes(stray.shape)} tensor that is on {stray.device}. Make it with device=, or move it."
-        return [Step(text, f'x = x.to("{home.device}")')]
+        return [ChangeCode(text, f'x = x.to("{home.device}")')]
     name = "x" if is_layer else stray.name
-    fix = [Step("Move it, and keep the result: .to() returns a copy.", f'{name} = {name}.to("{home.device}")')]
-    held = Step("If a module holds it, move the module. That moves a plain tensor only if it is a register_buffer.")
-    return [*fix, held] if "." in name else fix
+    move = ChangeCode("Move it, and keep the result: .to() returns a copy.", f'{name} = {name}.to("{home.device}")')
+    held = "If a module holds it, move the module. That moves a plain tensor only if it is a register_buffer."
+    return [move, ChangeCode(held)] if "." in name else [move]
 
 
 def _convert(given: Operand, weight: Operand, is_layer: bool) -> list[Step]:
@@ -109,7 +110,7 @@ def _convert(given: Operand, weight: Operand, is_layer: bool) -> list[Step]:
         "int64": "Whole numbers make an integer tensor.",
         "uint8": "Images arrive as uint8, and usually need dividing by 255 too.",
     }.get(given.dtype, "For mixed precision, keep the model in float32 and run it under torch.autocast.")
-    return [Step(f"Convert {given.name}. {reason}", f"{name} = {name}.to(torch.{weight.dtype})")]
+    return [ChangeCode(f"Convert {given.name}. {reason}", f"{name} = {name}.to(torch.{weight.dtype})")]
 
 
 def _result(failure: Failure, given: Operand, weight: Operand) -> list[Operand]:

@@ -3,7 +3,8 @@
 from math import prod
 
 from cudawhy.model.observations import Module, Operand
-from cudawhy.rules.running.wording import Reading, layer, sizes
+from cudawhy.model.steps import ChangeCode, Inspect, Step
+from cudawhy.rules.running.wording import Reading, layer, sizes, with_change
 
 
 def into_linear(given: Operand, module: Module) -> Reading | None:
@@ -11,23 +12,22 @@ def into_linear(given: Operand, module: Module) -> Reading | None:
     if not shape or not wanted or shape[-1] == wanted:
         return None
     flat, into = prod(shape[1:]), f"{sizes(shape)} into {layer(module)}"
-    flatten = Step("Flatten all but the batch dimension before the layer.", "x = torch.flatten(x, 1)")
+    flatten = ChangeCode("Flatten all but the batch dimension before the layer.", "x = torch.flatten(x, 1)")
     if len(shape) > 2 and flat == wanted:
         return Reading(f"{into} needs a flatten", [flatten])
     if len(shape) == 1 and wanted == 1:
-        return Reading(
-            f"{into} lacks its dimension of features", [Step("Make each value a row.", "x = x.unsqueeze(1)")]
-        )
+        return with_change(f"{into} lacks its dimension of features", "Make each value a row.", "x = x.unsqueeze(1)")
     if len(shape) == 1 and shape[0] % wanted == 0:
-        keep = Step("Where you flatten, keep the batch dimension.", flatten.command)
+        keep = ChangeCode("Where you flatten, keep the batch dimension.", flatten.command)
         return Reading(f"{into}: the batch dimension was flattened too", [keep])
     if len(shape) > 3 and shape[1] == wanted:
-        pool = Step("Average over the image first.", f"x = x.mean(dim={tuple(range(2, len(shape)))})")
+        pool = ChangeCode("Average over the image first.", f"x = x.mean(dim={tuple(range(2, len(shape)))})")
         advice = f"Or, to apply it at each position, move the channels last. Flattened, it would need {flat} inputs."
-        return Reading(f"{into} needs pooling", [pool, Step(advice)])
+        return Reading(f"{into} needs pooling", [pool, ChangeCode(advice)])
     if len(shape) in (2, 3) and shape[-2] == wanted:
-        swap = Step("If the features lie in the dimension before the last, swap the two.", "x = x.transpose(-1, -2)")
-        fix = [swap, _resize(module, shape[-1])]  # in a matrix, that dimension is more often the batch
+        advice = "If the features lie in the dimension before the last, swap the two."
+        fix = [ChangeCode(advice, "x = x.transpose(-1, -2)"), _resize(module, shape[-1])]
+        # In a matrix, that dimension is more often the batch.
         return Reading(f"{into}: the layer reads the last dimension", fix if len(shape) == 3 else fix[::-1])
     if len(shape) > 3:
         return Reading(f"{into} needs a flatten, and then {flat} inputs", [flatten, _resize(module, flat)])
@@ -36,7 +36,7 @@ def into_linear(given: Operand, module: Module) -> Reading | None:
 
 def _resize(module: Module, inputs: int) -> Step:
     text = f"Give {module.name} {inputs} inputs. After a convolution, that number changes with the image's size."
-    return Step(text, f"nn.Linear({inputs}, {module.outputs})")
+    return ChangeCode(text, f"nn.Linear({inputs}, {module.outputs})")
 
 
 def into_convolution(given: Operand, module: Module) -> Reading | None:
@@ -45,24 +45,25 @@ def into_convolution(given: Operand, module: Module) -> Reading | None:
     layout = f"[batch, channels, {('length', 'height, width', 'depth, height, width')[dims - 1]}]"
     if len(shape) > dims + 2:
         extra = f"x = x.squeeze({shape.index(1, 1)})" if 1 in shape[1:] else "x = x.flatten(0, 1)"
-        drop = Step(f"It takes {layout}. Drop or merge the extra one.", extra)
+        drop = ChangeCode(f"It takes {layout}. Drop or merge the extra one.", extra)
         return Reading(f"{into} has too many dimensions", [drop])
     if len(shape) <= dims:
-        return Reading(f"{into} has too few dimensions", [Step(f"It takes {layout}. Add those that are missing.")])
+        return with_change(f"{into} has too few dimensions", f"It takes {layout}. Add those that are missing.")
     got = shape[-dims - 1]
     if got == wanted:
         return _smaller_than_the_kernel(shape[-dims:], module, into)
     if shape[-1] == wanted:
-        move = Step(f"It takes {layout}. Move the channels forward.", f"x = x.movedim(-1, {len(shape) - dims - 1})")
-        return Reading(f"{into} has its channels last", [move])
+        move = f"x = x.movedim(-1, {len(shape) - dims - 1})"
+        return with_change(f"{into} has its channels last", f"It takes {layout}. Move the channels forward.", move)
     if len(shape) == dims + 1 and wanted == 1:
-        return Reading(f"{into} lacks its channel dimension", [Step(f"It takes {layout}.", "x = x.unsqueeze(1)")])
-    fix = [Step(f"Give {module.name} in_channels={got}, or change what comes before it to give {wanted}.")]
+        return with_change(f"{into} lacks its channel dimension", f"It takes {layout}.", "x = x.unsqueeze(1)")
+    fix = [ChangeCode(f"Give {module.name} in_channels={got}, or change what comes before it to give {wanted}.")]
     if len(shape) == dims + 1:
-        fix.insert(0, Step(f"It takes {layout}. If {got} is the batch, add a dimension of {wanted} channels after it."))
+        advice = f"It takes {layout}. If {got} is the batch, add a dimension of {wanted} channels after it."
+        fix.insert(0, ChangeCode(advice))
     elif dims == 2 and wanted == 3 and got in (1, 4):
         advice = f"If these are {'grey' if got == 1 else 'RGBA'} images, convert them as you load them."
-        fix.insert(0, Step(advice, 'image = image.convert("RGB")'))
+        fix.insert(0, ChangeCode(advice, 'image = image.convert("RGB")'))
     return Reading(f"{into}: the layer takes {wanted} channels, and gets {got}", fix)
 
 
@@ -74,7 +75,7 @@ def _smaller_than_the_kernel(image: tuple[int, ...], module: Module, into: str) 
     if all(size + 2 * pad > step * (kernel - 1) for size, kernel, step, pad in zip(image, *lists, strict=False)):
         return None
     advice = "Use larger inputs, pad, or take out a pooling or strided layer before this one."
-    return Reading(f"{into} is smaller than the kernel, {sizes(lists[0])}", [Step(advice)])
+    return with_change(f"{into} is smaller than the kernel, {sizes(lists[0])}", advice)
 
 
 def into_product(function: str, left: Operand, right: Operand) -> Reading | None:
@@ -85,17 +86,17 @@ def into_product(function: str, left: Operand, right: Operand) -> Reading | None
     rows = right.shape[-1 if function == "linear" or len(right.shape) == 1 else -2]
     if left.shape[-1] != rows:
         if len(right.shape) > 1 and left.shape[-1] in right.shape[-2:]:
-            fix = Step(f"Transpose {right.name}, on the right.", f"{right.name}.transpose(-1, -2)")
+            fix: Step = ChangeCode(f"Transpose {right.name}, on the right.", f"{right.name}.transpose(-1, -2)")
         elif len(left.shape) > 1 and left.shape[-2] == rows:
-            fix = Step(f"Transpose {left.name}, on the left.", f"{left.name}.transpose(-1, -2)")
+            fix = ChangeCode(f"Transpose {left.name}, on the left.", f"{left.name}.transpose(-1, -2)")
         else:
-            fix = Step(f"Follow both back to where they are made: {left.shape[-1]} and {rows} must be equal.")
+            fix = Inspect(f"Follow both back to where they are made: {left.shape[-1]} and {rows} must be equal.")
         return Reading(f"{both} cannot be multiplied: {left.shape[-1]} columns meet {rows} rows", [fix])
     if exact and exact != (len(left.shape), len(right.shape)):
-        fix = Step("matmul takes any number of dimensions.", f"{left.name} @ {right.name}")
+        fix = ChangeCode("matmul takes any number of dimensions.", f"{left.name} @ {right.name}")
         return Reading(f"{function} takes {exact[0]} and {exact[1]} dimensions, and gets {both}", [fix])
     batches = zip(left.shape[-3::-1], right.shape[-3::-1], strict=False)
     if any(one != other and (exact or 1 not in (one, other)) for one, other in batches):
         advice = "Look for a smaller last batch, or a batch size that is written as a constant."
-        return Reading(f"{both} have different batch sizes", [Step(advice)])
+        return Reading(f"{both} have different batch sizes", [Inspect(advice)])
     return None

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Step
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.observations import Incident, Module, Number, Operand, Refusal
+from cudawhy.model.steps import ChangeCode, PrintValue, Step
 
 SEEN = "seen"  # the source of evidence that is no line of any file
 NO_LABEL = (-100, -1, 255, 65535)
 RESIZE = "model.resize_token_embeddings(len(tokenizer))"
-FIND_THE_NAN = Step(
+FIND_THE_NAN = PrintValue(
     "The NaN was made earlier. Find the first layer that gives one, then look there for float16 overflow, a "
     "division by zero, NaN in the data, or too high a learning rate:",
     "for name, m in model.named_modules(): m.register_forward_hook(lambda m, i, o, name=name: "
@@ -20,7 +21,12 @@ FIND_THE_NAN = Step(
 
 class Reading(NamedTuple):
     pattern: str  # what is wrong with the values or shapes
-    fix: list[Step]
+    fix: Sequence[Step]
+
+
+def with_change(pattern: str, advice: str, code: str | None = None) -> Reading:
+    """Most readings come to one change of the code."""
+    return Reading(pattern, [ChangeCode(advice, code)])
 
 
 def shown(value: Number) -> str:

@@ -31,7 +31,9 @@ gpu = torch.cuda.is_available()
 card, major = (torch.cuda.get_device_name(), torch.cuda.get_device_capability()[0]) if gpu else ("", 0)
 print(json.dumps([torch.__version__, torch.version.cuda or "", card, major]))
 """
-_IMPORTS = "import charset_normalizer, hypothesis, hyperscan, ijson, msgspec, packaging, pytest, shtab, yaml"
+_IMPORTS = (
+    "import charset_normalizer, hypothesis, hyperscan, ijson, markupsafe, msgspec, packaging, pytest, shtab, yaml"
+)
 
 
 def parsed_arguments() -> argparse.Namespace:

@@ -116,6 +116,11 @@ def visible(tokens: list[tuple[str, str]]) -> Names:
                 if statement[-1:] != ["::"] or statement[0] == "using":  # or it belongs to another scope
                     members.setdefault(scope, {}).setdefault(token, header)
             statement.append(token)
+    return reachable(members, takes)
+
+
+def reachable(members: dict[str, Names], takes: dict[str, set[str]]) -> Names:
+    """By the names that an extension would use."""
     found: Names = {}
     for scope in ("", *NAMESPACES, *CLASSES):
         sources = [scope]

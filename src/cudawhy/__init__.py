@@ -62,9 +62,6 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
         """Loaded on demand, since pytest imports this package in every run and each command needs only a part."""
         from importlib import import_module
 
-        if name in ("api", "model"):
-            import_module("cudawhy.api")
-            return globals()[name]
         for home in _HOMES if name in _ON_DEMAND else ():
             if found := getattr(import_module(f"cudawhy.{home}"), name, None):
                 globals()[name] = found

@@ -175,6 +175,7 @@ def test_explain_loads_none_of_the_rest():
     program = "import sys; from cudawhy.cli.main import main; main(sys.argv[1:]); print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", program, EXAMPLES / "bad-label.log"], capture_output=True, text=True)
     unwanted = r"integrations|\.(?:porting|page|fleet|reference)|redaction|shtab|mcp|IPython|pytest|tree_sitter|msgspec"
+    unwanted += "|markupsafe"
     assert [name for name in done.stderr.split() if re.search(unwanted, name)] == []
 
 
@@ -183,7 +184,6 @@ def test_the_package_loads_its_names_on_demand():
 import sys, cudawhy
 print(*(name for name in sys.modules if name.startswith("cudawhy")))
 assert set(cudawhy.__all__) <= set(dir(cudawhy)) and not hasattr(cudawhy, "absent")
-assert cudawhy.api.explain is cudawhy.explain and cudawhy.model.cause.Cause is cudawhy.Cause
 from cudawhy import *
 assert all(globals()[name].__name__ == name for name in cudawhy.__all__)
 """

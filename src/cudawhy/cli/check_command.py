@@ -4,7 +4,7 @@ import argparse
 import os
 
 from cudawhy.api import check
-from cudawhy.cli.output import add_output_options, check_report, deliver
+from cudawhy.cli.output import add_output_options, check_report, deliver, given
 from cudawhy.cli.terminal import Console
 from cudawhy.model.errors import InputError
 
@@ -28,14 +28,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.report and arguments.save and os.path.realpath(arguments.save) == os.path.realpath(arguments.report):
         raise InputError("--save and --report name the same file")
     with Console().stages() as progress:
-        result = check(
-            arguments.python,
-            gpu=arguments.gpu,
-            driver=arguments.driver,
-            expect_gpus=arguments.expect_gpus,
-            trial=not arguments.no_trial,
-            timeout=arguments.timeout,
-            save=arguments.save,
-            progress=progress,
-        )
+        options = given(arguments, "python gpu driver expect_gpus timeout save")
+        result = check(trial=not arguments.no_trial, progress=progress, **options)
     return deliver(result, arguments)

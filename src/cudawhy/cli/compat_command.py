@@ -5,7 +5,7 @@ import os
 import sys
 
 from cudawhy.api import compat
-from cudawhy.cli.output import add_output_options, check_report, deliver
+from cudawhy.cli.output import add_output_options, check_report, deliver, given
 from cudawhy.flags import INSTALLERS, SHELLS, SYSTEMS
 
 HELP = "say what to install for a card, or whether a combination or a project's pins work"
@@ -36,14 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_report(arguments, [arguments.file] if arguments.file else [])
     result = compat(
         arguments.file,
-        gpu=arguments.gpu,
-        torch=arguments.torch,
-        driver=arguments.driver,
-        python=arguments.python,
-        os=arguments.os,
-        cuda=arguments.cuda,
-        compiler=arguments.compiler,
-        cuda_compat=arguments.cuda_compat,
+        **given(arguments, "gpu torch driver python os cuda compiler cuda_compat"),
         installer=arguments.installer or (None if arguments.file else _active_installer()),
         shell=arguments.shell or _active_shell(),
     )

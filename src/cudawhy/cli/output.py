@@ -5,7 +5,7 @@ import errno
 import os
 import sys
 from collections.abc import Iterable
-from typing import TextIO
+from typing import Any, TextIO
 
 from cudawhy import __version__
 from cudawhy.logs.own_reports import LARGEST_REPORT, UNSUMMED, is_unedited_report, with_checksum
@@ -22,6 +22,11 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=list(_ENDINGS.values()), default="text", help="default: text")
     add("--report", metavar="FILE", help="also write the answer here: .txt, .json, .md or .html")
     add("--no-redact", action="store_true", help="keep user names, tokens and keys in Markdown and HTML")
+
+
+def given(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
+    """The options that a function takes under the same names."""
+    return {name: getattr(arguments, name) for name in names.split()}
 
 
 def check_report(arguments: argparse.Namespace, inputs: Iterable[str | int] = ()) -> None:

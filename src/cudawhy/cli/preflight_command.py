@@ -2,7 +2,7 @@
 
 import argparse
 
-from cudawhy.cli.output import add_output_options, check_report, check_writable, deliver, show
+from cudawhy.cli.output import add_output_options, check_report, check_writable, deliver, given, show
 from cudawhy.cli.terminal import Console
 from cudawhy.model.errors import InputError
 
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     from cudawhy.inspection.touring import tour
 
     options = "expect_gpus nodes timeout python address namespace image runtime_class kernel_log"
-    order = order_of(arguments.engine, **{name: getattr(arguments, name) for name in options.split()})
+    order = order_of(arguments.engine, **given(arguments, options))
     if arguments.dry_run:
         if order.engine != "kubernetes":
             raise InputError("--dry-run goes with --kubernetes")

@@ -8,15 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cudawhy.cli.output import (
-    add_output_options,
-    check_report,
-    check_writable,
-    rendered,
-    show,
-    wants_a_page,
-    write_report,
-)
+from cudawhy.cli import output
 from cudawhy.cli.terminal import Console
 from cudawhy.model.errors import InputError
 from cudawhy.model.text import one_line
@@ -41,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--eager", action="store_true", help="turn torch.compile off, so that nothing goes unchecked")
     add("--split-large", action="store_true", help="compute products and convolutions past 2**31 - 1 in pieces")
     add("--repro", metavar="FILE", help="write a short script that fails the same way")
-    add_output_options(parser)
+    output.add_output_options(parser)
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -58,8 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     _check_options(arguments)
     program = _program(arguments.program, arguments.python)
-    options = {name: getattr(arguments, name) for name in ("rehearse", "eager", "split_large")}
-    ran = launch(program, {**options, "gpus": arguments.gpus or 1})
+    ran = launch(program, {**output.given(arguments, "rehearse eager split_large"), "gpus": arguments.gpus or 1})
     if sys.stderr is None:  # it was closed, and there may still be a report to write
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     with suppress(KeyboardInterrupt):
@@ -76,7 +67,7 @@ def _say(text: str, patience: float | None) -> None:
 
     if patience is None or os.name != "posix" or select.select([], [sys.stderr], [], patience)[1]:
         with suppress(InputError):  # the program's exit code must stand
-            show(text, sys.stderr)
+            output.show(text, sys.stderr)
 
 
 def _answer(ran: "Ran", arguments: argparse.Namespace) -> None:
@@ -88,15 +79,16 @@ def _answer(ran: "Ran", arguments: argparse.Namespace) -> None:
     diagnosis = verdict.diagnosis
     if arguments.repro:
         diagnosis = replace(diagnosis, notes=(*diagnosis.notes, write_repro(arguments.repro, verdict, ran.watched)))
-    if wants_a_page(arguments):
+    if output.wants_a_page(arguments):
         from cudawhy.logs.documents import Document
         from cudawhy.logs.excerpts import with_excerpts
 
         diagnosis = with_excerpts(diagnosis, [Document(OUTPUT, ran.transcript.blocks())])
     gap = "\n" * ((arguments.format == "text") + (not ran.ends_a_line))
-    text = rendered(diagnosis, arguments.format, for_terminal=True, stream=sys.stderr, redact=not arguments.no_redact)
+    redact = not arguments.no_redact
+    text = output.rendered(diagnosis, arguments.format, for_terminal=True, stream=sys.stderr, redact=redact)
     _say(gap + text, ran.patience)
-    write_report(diagnosis, arguments)
+    output.write_report(diagnosis, arguments)
 
 
 def _check_options(arguments: argparse.Namespace) -> None:
@@ -105,10 +97,10 @@ def _check_options(arguments: argparse.Namespace) -> None:
     if arguments.gpus is not None and not 1 <= arguments.gpus <= _MOST_GPUS:
         raise InputError(f"--gpus takes a number from 1 to {_MOST_GPUS}; got {arguments.gpus}")
     if arguments.report is not None:
-        check_report(arguments)
-        check_writable(arguments.report, "--report", arguments.program)
+        output.check_report(arguments)
+        output.check_writable(arguments.report, "--report", arguments.program)
     if arguments.repro is not None:
-        check_writable(arguments.repro, "--repro", [*arguments.program, arguments.report or ""])
+        output.check_writable(arguments.repro, "--repro", [*arguments.program, arguments.report or ""])
         from cudawhy.running.repro import check_destination
 
         check_destination(arguments.repro)

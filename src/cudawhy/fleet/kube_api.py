@@ -4,6 +4,7 @@ The package `kubernetes` reads the credentials and makes the connections. Its ge
 interface changes between releases.
 """
 
+import io
 import json
 import logging
 import os
@@ -55,7 +56,7 @@ class Api:
         except (ValueError, KeyError, TypeError):
             message = f"{self._settings.host} answers HTTP {answer.status}"
         if answer.status == 401 or "system:anonymous" in message:
-            why = "; ".join(self._complaints)[:300] or message
+            why = "; ".join(self._complaints.getvalue().splitlines())[:300] or message
             message = f"{self._settings.host} does not accept the credentials ({why}). Log in again, as for kubectl"
             raise ApiError(401, message)
         raise ApiError(answer.status, message)
@@ -120,16 +121,12 @@ def _load_credentials(settings: Any) -> str | None:
 
 
 @contextmanager
-def _complaints() -> Iterator[list[str]]:
+def _complaints() -> Iterator[io.StringIO]:
     """When a login plug-in fails, the package logs why, and goes on without credentials."""
-    said: list[str] = []
-
-    class Listener(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            said.append(record.getMessage())
-
-    logging.getLogger().addHandler(listener := Listener(logging.ERROR))
+    listener = logging.StreamHandler(io.StringIO())
+    listener.setLevel(logging.ERROR)
+    logging.getLogger().addHandler(listener)
     try:
-        yield said
+        yield listener.stream
     finally:
         logging.getLogger().removeHandler(listener)

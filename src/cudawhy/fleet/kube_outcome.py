@@ -32,7 +32,7 @@ def _words(status: Mapping[str, Any]) -> str:
     return ": ".join(filter(None, (status.get("reason"), status.get("message"))))
 
 
-def outcome(api: Api, node: Node, pod: Pod, order: Order) -> Machine:
+def machine_of(api: Api, node: Node, pod: Pod, order: Order) -> Machine:
     """For a pod that is over, or whose time is."""
     state, status = _state(pod), pod.get("status", {})
     ended = state.get("terminated")

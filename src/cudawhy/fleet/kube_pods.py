@@ -10,7 +10,7 @@ from cudawhy.fleet import parcel
 from cudawhy.fleet.kube_api import WORKERS, Api, ApiError
 from cudawhy.fleet.kube_manifest import RUN
 from cudawhy.fleet.kube_nodes import GPU
-from cudawhy.fleet.kube_outcome import Pod, is_over, outcome
+from cudawhy.fleet.kube_outcome import Pod, is_over, machine_of
 from cudawhy.fleet.order import Order
 from cudawhy.model.machine import Machine, Node
 
@@ -90,7 +90,7 @@ class Pods:
         return text
 
     def _read(self, node: Node, pod: Pod) -> Machine:
-        machine = outcome(self._api, node, pod, self._order)
+        machine = machine_of(self._api, node, pod, self._order)
         self._delete(pod["metadata"]["name"])
         return machine
 

@@ -48,11 +48,11 @@ def _through_a_child(order: Order) -> Gathered:
     # Ray lets the variable outrank the argument.
     variables = {"RAY_ADDRESS": _address(order), "RAY_USAGE_STATS_ENABLED": "0"}
     patience = order.timeout + _SLOWEST_CONNECTION
-    outcome = run([sys.executable, "-c", _CHILD, *path], patience, given, variables, leader=True)
-    if "gathered" in outcome.reports:
-        return msgspec.convert(outcome.reports["gathered"], Gathered)
-    said = outcome.text.rpartition("\n")[2][:300]
-    raise InputError(outcome.reports.get("refusal") or f"Ray's driver {ending(outcome)}: {said}")
+    result = run([sys.executable, "-c", _CHILD, *path], patience, given, variables, leader=True)
+    if "gathered" in result.reports:
+        return msgspec.convert(result.reports["gathered"], Gathered)
+    said = result.text.rpartition("\n")[2][:300]
+    raise InputError(result.reports.get("refusal") or f"Ray's driver {ending(result)}: {said}")
 
 
 def as_a_driver() -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import linecache
 import os
 import re
 import sys
 import sysconfig
+from traceback import walk_stack, walk_tb
 from types import FrameType
 from typing import Any, List, Tuple
 
@@ -52,7 +54,7 @@ def site_key(frame: FrameType | None) -> tuple[object, ...]:
     direct = None
     while frame:
         code = frame.f_code
-        whose = _whose.get(code.co_filename) or _learn_whose(code.co_filename)
+        whose = _whose(code.co_filename)
         if whose == "user":
             return direct, id(code), frame.f_lasti
         if whose == "library" and not direct:
@@ -61,13 +63,9 @@ def site_key(frame: FrameType | None) -> tuple[object, ...]:
     return (direct,)
 
 
-_whose: dict[str, str] = {}
-
-
-def _learn_whose(file: str) -> str:
-    return _whose.setdefault(
-        file, "user" if is_users(file) else "torch" if is_torch(file) or is_ours(file) else "library"
-    )
+@functools.lru_cache(maxsize=None)
+def _whose(file: str) -> str:
+    return "user" if is_users(file) else "torch" if is_torch(file) or is_ours(file) else "library"
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
@@ -82,22 +80,13 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
 
 
 def stack_above(frame: FrameType | None) -> Stack:
-    stack = []
-    while frame:
-        stack.append((frame, frame.f_lineno))
-        frame = frame.f_back
-    return [entry for entry in reversed(stack) if not is_ours(entry[0].f_code.co_filename)]
+    return [entry for entry in walk_stack(frame) if not is_ours(entry[0].f_code.co_filename)][::-1] if frame else []
 
 
 def stack_of(error: BaseException) -> Stack:
     """With the callers of the frame that caught it, which name the model."""
-    traceback = error.__traceback__
-    stack = stack_above(traceback.tb_frame.f_back) if traceback else []
-    while traceback:
-        if not is_ours(traceback.tb_frame.f_code.co_filename):
-            stack.append((traceback.tb_frame, traceback.tb_lineno))
-        traceback = traceback.tb_next
-    return stack
+    callers = stack_above(error.__traceback__.tb_frame.f_back) if error.__traceback__ else []
+    return callers + [entry for entry in walk_tb(error.__traceback__) if not is_ours(entry[0].f_code.co_filename)]
 
 
 def sites(stack: Stack) -> Record:

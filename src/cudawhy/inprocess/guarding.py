@@ -16,7 +16,7 @@ from .hooks import Hooks, Operands, Operator
 from .placement import on_gpu
 from .records import Recorder
 from .refusals import History, first_bad, refusal_record
-from .replay import verdict_on
+from .replay import replay_on_the_cpu
 
 __tracebackhide__ = True  # for pytest and IPython
 _MOST_SITES = 10_000
@@ -82,7 +82,7 @@ class Guard:
         history.add(look.spans)
         if fault is None:
             return None
-        error, for_the_values = verdict_on(operator, operands, check.reads, fault)
+        error, for_the_values = replay_on_the_cpu(operator, operands, check.reads, fault)
         if error is None and not (look.on_gpu and fault.gpu_insists):
             return None
         if not for_the_values:

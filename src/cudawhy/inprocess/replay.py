@@ -19,23 +19,23 @@ from .tensors import tensors_in
 _LARGEST_REPLAY = 256 << 20  # bytes
 
 
-class Verdict(NamedTuple):
+class Replay(NamedTuple):
     error: Exception | None  # None: the CPU accepts the call
     for_the_values: bool  # False: good values fail in the same way, so a shape or dtype is at fault
 
 
-def verdict_on(operator: Operator, operands: Operands, reads: tuple[str, ...], fault: Fault) -> Verdict:
-    usual = Verdict(fault.error("a value is out of range"), True)
+def replay_on_the_cpu(operator: Operator, operands: Operands, reads: tuple[str, ...], fault: Fault) -> Replay:
+    usual = Replay(fault.error("a value is out of range"), True)
     size = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(operands))
     if size > _LARGEST_REPLAY or fault.kind == "offset":  # the CPU may read past its memory for a bad offset
         return usual
     error = _attempt(operator, operands, reads, harmless=False)
     if error is None:
-        return Verdict(None, True)
+        return Replay(None, True)
     if "not implemented for" in str(error) and fault.values.is_cuda:
         return usual
     control = _attempt(operator, operands, reads, harmless=True) if fault.low <= fault.high else None
-    return Verdict(error, str(control) != str(error))
+    return Replay(error, str(control) != str(error))
 
 
 def _attempt(operator: Operator, operands: Operands, reads: tuple[str, ...], harmless: bool) -> Exception | None:

@@ -3,8 +3,9 @@
 import contextlib
 import sys
 from dataclasses import replace
-from html import escape
 from typing import TYPE_CHECKING, Any
+
+from markupsafe import Markup
 
 from cudawhy.integrations.stderr_tap import StderrTap
 from cudawhy.model.diagnosis import Diagnosis
@@ -19,7 +20,7 @@ _USAGE = """%cudawhy                explain the last error
 %cudawhy rehearse [N]   the same, and pretend to have N GPUs while computing on the CPU
 %cudawhy off            switch both off"""
 # Colours are inherited, so that it suits any theme.
-_BOX = (
+_BOX = Markup(
     '<div role="note" style="border-left: 4px solid #d9363e; padding: .3em .9em; margin: .4em 0">'
     '<strong>cudawhy: {}</strong><pre style="white-space: pre-wrap; overflow-wrap: anywhere; margin: .4em 0; '
     'background: none">{}</pre></div>'
@@ -103,7 +104,7 @@ class Extension:
 
         text = render(diagnosis)
         headline, _, rest = text.partition("\n")
-        self._shell.display_pub.publish({"text/plain": text, "text/html": _BOX.format(escape(headline), escape(rest))})
+        self._shell.display_pub.publish({"text/plain": text, "text/html": str(_BOX.format(headline, rest))})
 
 
 def _for_a_notebook(diagnosis: Diagnosis) -> Diagnosis:

@@ -24,7 +24,7 @@ _writing = threading.Lock()
 _watchers: List[threading.Thread] = []
 
 
-class Outcome(NamedTuple):
+class ChildResult(NamedTuple):
     reports: Dict[str, Any]
     text: str
     status: Optional[int]  # None where it was cut off; negative for a signal
@@ -64,7 +64,7 @@ def run_module(
     timeout: float,
     variables: Optional[Dict[str, str]] = None,
     leader: bool = False,
-) -> Outcome:
+) -> ChildResult:
     return run([python, "-B", "-"], timeout, bundle.script(module, arguments, leader), variables, leader)
 
 
@@ -74,7 +74,7 @@ def run(
     given: bytes = b"",
     variables: Optional[Dict[str, str]] = None,
     leader: bool = False,
-) -> Outcome:
+) -> ChildResult:
     """Cuts the child off after `timeout` seconds of silence. A `leader` takes its descendants with it."""
     leader = leader and os.name == "posix"
     child = subprocess.Popen(
@@ -140,7 +140,7 @@ def _listen(child: "subprocess.Popen[bytes]", chunks: "queue.Queue[bytes]", time
     return b"".join(parts)
 
 
-def _parsed(output: bytes, status: Optional[int]) -> Outcome:
+def _parsed(output: bytes, status: Optional[int]) -> ChildResult:
     reports: Dict[str, Any] = {}
     text = []
     for line in output.split(b"\n"):
@@ -149,21 +149,21 @@ def _parsed(output: bytes, status: Optional[int]) -> Outcome:
                 reports.update(json.loads(line[len(_MARK) :].decode()))
         elif line.strip():
             text.append(line.rstrip(b"\r"))
-    return Outcome(reports, b"\n".join(text).decode("utf-8", "replace"), status)
+    return ChildResult(reports, b"\n".join(text).decode("utf-8", "replace"), status)
 
 
-def ending(outcome: Outcome) -> str:
+def ending(result: ChildResult) -> str:
     """How a child that did not finish came to its end."""
-    if outcome.status is None:
+    if result.status is None:
         return "hung"
     names = {-number.value: number.name for number in signal.Signals}
-    return "crashed with " + names.get(outcome.status, f"exit code {outcome.status}")
+    return "crashed with " + names.get(result.status, f"exit code {result.status}")
 
 
 def tool(command: Sequence[str], timeout: float) -> Dict[str, Any]:
     """What a program printed. Its messages are asked for in English."""
     try:
-        outcome = run(command, timeout, variables={"LC_ALL": "C"})
+        result = run(command, timeout, variables={"LC_ALL": "C"})
     except OSError as error:
         return {"command": " ".join(command), "text": error.strerror or str(error), "status": 127}
-    return {"command": " ".join(command), "text": outcome.text[-_KEPT_TEXT:], "status": outcome.status}
+    return {"command": " ".join(command), "text": result.text[-_KEPT_TEXT:], "status": result.status}

@@ -45,10 +45,10 @@ def read(timeout: float) -> Dict[str, Any]:
 
 def _printed(command: List[str], timeout: float) -> Stamped:
     try:
-        outcome = run(command, timeout)
+        result = run(command, timeout)
     except OSError:
         return []
-    return _stamped(outcome.text.splitlines() if outcome.status == 0 else [])
+    return _stamped(result.text.splitlines() if result.status == 0 else [])
 
 
 def _by_system_call() -> Stamped:

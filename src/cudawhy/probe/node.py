@@ -1,6 +1,7 @@
 """The probe's entry on a cluster's node: one answer, in short lines that survive srun and a pod's log."""
 
 import base64
+import contextlib
 import json
 import os
 import zlib
@@ -23,8 +24,9 @@ def main(wanted: List[str], timeout: float, longest: float, own_pod: bool) -> No
     reports: Dict[str, Any] = {}
     look(wanted, timeout, longest, lambda **values: reports.update(values))
     data = lines_of(dict(reports)).encode()
-    while data:
-        data = data[os.write(1, data) :]
+    with contextlib.suppress(OSError):  # nobody listens any more
+        while data:
+            data = data[os.write(1, data) :]
     os._exit(0)  # a thread may be stuck in the kernel
 
 

@@ -3,8 +3,8 @@
 import os
 import shutil
 import sys
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Callable, Dict, List, Optional
 
 from . import host, kernel_log, packages, toolchain
@@ -36,35 +36,30 @@ def look(wanted: List[str], timeout: float, longest: float, report: Callable[...
         "kernel": lambda: host.kernel_view() if linux else None,
         "kernel_log": lambda: kernel_log.read(timeout) if linux else None,
     }
-    parts = {name: every_part[name] for name in wanted}
-    failures = dict.fromkeys(parts, "it did not finish in time")
+    failures = dict.fromkeys(wanted, "it did not finish in time")
 
     def attempt(name: str) -> None:
         try:
-            report(**{name: parts[name]()})
+            report(**{name: every_part[name]()})
             del failures[name]
         except Exception as error:  # one odd file must not cost the other answers
             failures[name] = f"{type(error).__name__}: {error}"
 
-    threads = [threading.Thread(target=attempt, args=(name,), daemon=True) for name in parts]
-    for thread in threads:
-        thread.start()
-    deadline = time.monotonic() + longest
-    for thread in threads:
-        while thread.is_alive() and time.monotonic() < deadline:
-            thread.join(_HEARTBEAT)
-            report()
+    pool = ThreadPoolExecutor(len(every_part))  # never shut down, which would wait for a part that is stuck
+    attempts, deadline = [pool.submit(attempt, name) for name in wanted], time.monotonic() + longest
+    while wait(attempts, _HEARTBEAT).not_done and time.monotonic() < deadline:
+        report()
     report(failures=dict(failures))
 
 
 def _driver_library(module: str, timeout: float) -> Dict[str, Any]:
     """In a process of its own, as a call into a broken driver may crash or never return."""
-    outcome = run_module(sys.executable, module, {}, timeout)
-    answer = outcome.reports
+    result = run_module(sys.executable, module, {}, timeout)
+    answer = result.reports
     if "call" not in answer:
-        raise RuntimeError(outcome.text.rpartition("\n")[2] or "Python " + ending(outcome))
+        raise RuntimeError(result.text.rpartition("\n")[2] or "Python " + ending(result))
     if answer["call"]:
-        answer["ending"] = ending(outcome)
+        answer["ending"] = ending(result)
     return answer
 
 

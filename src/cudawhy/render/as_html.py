@@ -1,9 +1,11 @@
 """The answer as one page that needs no network."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from importlib.resources import files
+
+from markupsafe import Markup
 
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.compatibility import Compatibility
@@ -12,16 +14,16 @@ from cudawhy.model.fleet import FleetCheckup
 from cudawhy.model.incident import Incident
 from cudawhy.model.porting import Porting
 from cudawhy.model.reference import Reference
-from cudawhy.render import as_markdown, as_text
+from cudawhy.render import as_markdown, as_text, layout
 from cudawhy.render.node_table import node_table
 from cudawhy.render.page import cluster, findings
 from cudawhy.render.page.log import Log
-from cudawhy.render.page.markup import copyable, folded, items, pairs, plain, prose, section, steps, table, verbatim
+from cudawhy.render.page.markup import copyable, folded, items, joined, pairs, prose, section, steps, table, tag
 from cudawhy.render.page.stack import stack
 from cudawhy.render.words import words_in
 
 # The policy lets only the page's own script run, and nothing load.
-_PAGE = """<!doctype html>
+_PAGE = Markup("""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
@@ -38,7 +40,7 @@ script-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'">
 <script type="module">{script}</script>
 </body>
 </html>
-"""
+""")
 
 
 def render(diagnosis: Diagnosis, footer: str = "") -> str:
@@ -47,11 +49,11 @@ def render(diagnosis: Diagnosis, footer: str = "") -> str:
     style, script = (folder.joinpath(name).read_text(encoding="utf-8") for name in ("style.css", "script.js"))
     page = _PAGE.format(
         digest=b64encode(sha256(script.encode()).digest()).decode(),
-        title=plain(_title(diagnosis)),
-        style=style,
-        body="".join(_body(diagnosis, footer)),
-        footer=plain(footer),
-        script=script,
+        title=joined([_title(diagnosis)]),
+        style=Markup(style),
+        body=joined(_body(diagnosis, footer)),
+        footer=footer,
+        script=Markup(script),
     )
     return page.encode("ascii", "xmlcharrefreplace").decode()
 
@@ -64,14 +66,14 @@ def _title(diagnosis: Diagnosis) -> str:
     if _leads_with_a_finding(diagnosis):
         return diagnosis.findings[0].summary
     if isinstance(diagnosis, Reference):
-        return as_text.reference_title(diagnosis)
+        return layout.reference_title(diagnosis)
     if isinstance(diagnosis, Porting):
         return diagnosis.summary
     if diagnosis.unexplained:
-        return as_text.unexplained_headline(diagnosis)
+        return layout.unexplained_headline(diagnosis)
     if isinstance(diagnosis, Compatibility | Checkup):
-        return as_text.verdict(diagnosis)
-    return as_text.without_a_failure(diagnosis)
+        return layout.verdict(diagnosis)
+    return layout.without_a_failure(diagnosis)
 
 
 def _header(diagnosis: Diagnosis) -> str:
@@ -81,7 +83,7 @@ def _header(diagnosis: Diagnosis) -> str:
     story = ""
     if isinstance(diagnosis, Incident) or (isinstance(diagnosis, FleetCheckup) and diagnosis.failed):
         story = diagnosis.summary
-    return f'<header class="{tone}">{badge}<h1>{plain(_title(diagnosis))}</h1><p>{plain(story)}</p></header>\n'
+    return tag("header", badge, tag("h1", _title(diagnosis)), tag("p", story), kind=tone) + "\n"
 
 
 def _body(diagnosis: Diagnosis, footer: str) -> Iterator[str]:
@@ -120,24 +122,26 @@ def _body(diagnosis: Diagnosis, footer: str) -> Iterator[str]:
 
 
 def _compatibility(result: Compatibility) -> Iterator[str]:
-    yield section("Nearest names", items(map(plain, result.nearest)))
+    yield section("Nearest names", items(result.nearest))
     yield section("What to do", steps(result.steps))
-    if result.toolchain and as_text.shows_toolchain(result):
-        yield f"<p>{plain(as_text.toolchain_line(result.toolchain))}</p>"
+    if toolchain := layout.toolchain_line(result):
+        yield tag("p", toolchain)
     yield from (section(one.title, table(one)) for one in result.tables)
 
 
 def _porting(result: Porting) -> Iterator[str]:
-    changes = "\n".join(as_text.change_lines(result.changes))
     yield section("What to do", steps(result.to_do))
-    yield section("Changes", changes and f'<pre class="wide" tabindex="0">{verbatim(changes)}</pre>')
-    patch = "\n".join(as_text.patch_lines(result.patch)) if result.patch else ""
-    yield folded("The patch, for reading", patch and f'<pre class="wide" tabindex="0">{verbatim(patch)}</pre>')
+    yield section("Changes", _listing(layout.change_lines(result.changes)))
+    yield folded("The patch, for reading", _listing(layout.patch_lines(result.patch or "")))
+
+
+def _listing(lines: Iterable[str]) -> str:
+    return tag("pre", text, kind="wide", tabindex=0) if (text := "\n".join(lines)) else ""
 
 
 def _reference(result: Reference) -> Iterator[str]:
     if result.code:
-        yield section("Next", f"<p>{prose(result.code.next)}</p>")
+        yield section("Next", tag("p", prose(result.code.next)))
     for entry in result.causes:
-        body = f"<p>{prose(entry.meaning)}</p>{steps(entry.steps)}<p>To confirm it: {prose(entry.next)}</p>"
+        body = tag("p", prose(entry.meaning)) + steps(entry.steps) + tag("p", "To confirm it: ", prose(entry.next))
         yield body if len(result.causes) == 1 else folded(f"{entry.id} ({entry.layer})", body)

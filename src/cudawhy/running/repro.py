@@ -1,8 +1,8 @@
 """Writes the script for a bug report."""
 
 import os
-import zlib
 
+from cudawhy.logs.own_reports import UNSUMMED, is_unedited_report, with_checksum
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence
 from cudawhy.model.errors import InputError
@@ -11,19 +11,14 @@ from cudawhy.probe.files import bytes_of
 from cudawhy.render.as_script import script
 from cudawhy.rules.running.verdict import RunResult
 
-_SEAL = "# --repro replaces this file only while it is unchanged: "
-
-
-def _sealed(text: str) -> str:
-    """With a checksum, since a script that the user has edited is theirs."""
-    return f"{text}{_SEAL}{zlib.crc32(text.encode()):08x}\n"
+_LAST_LINE = "# --repro replaces this file only while it is unchanged"
 
 
 def _may_be_replaced(path: str) -> bool:
     if not os.path.isfile(path):
         return not os.path.lexists(path)
-    text = bytes_of(path).decode(errors="replace").replace("\r\n", "\n")
-    return not os.path.getsize(path) or text == _sealed(text.rpartition(_SEAL)[0])
+    content = bytes_of(path)
+    return not os.path.getsize(path) or (_LAST_LINE.encode() in content and is_unedited_report(content))
 
 
 def check_destination(path: str) -> None:
@@ -43,7 +38,7 @@ def write_repro(path: str, verdict: RunResult, watched: Watched) -> str:
         return f"{path} was not written: a file of that name was made or changed during the run."
     try:
         with open(path, "w", encoding="utf-8") as file:
-            file.write(_sealed(text))
+            file.write(with_checksum(f"{text}{_LAST_LINE} ({UNSUMMED}).\n"))
     except OSError as error:
         return f"{path} could not be written: {error.strerror}."
     if isinstance(incident, Refusal) or (first and first.confidence is Confidence.CERTAIN):

@@ -49,18 +49,22 @@ def device_for(name: str, args: Sequence[Any], placed: list[Placed], lenient: bo
         return placed[0].device if lenient else _indexed(name, args, placed)
     if name in _RECURRENT:  # a packed sequence keeps its batch sizes on the CPU
         placed = [one for one in placed if one.tensor.is_floating_point()]
-    if name in _ONLY_EQUALS:
-        deciding = placed
-    else:
-        deciding = [one for one in placed if one.tensor.dim() or (name in _ARITHMETIC and one.device != CPU)]
-    if name in _ARITHMETIC and (name.startswith("__i") or (not name.endswith("__") and name.endswith("_"))):
-        deciding = [placed[0], *deciding]  # what is written to is no mere number
-    distinct = list({one.device: one for one in reversed(deciding)}.values())
-    if len(distinct) > 1 and not lenient:
-        raise errors.mixed_devices(deciding[0], next(one for one in deciding if one.device != deciding[0].device))
-    if len(distinct) == 1:
-        return distinct[0].device
+    deciding = _deciding(name, placed)
+    stray = next((one for one in deciding if one.device != deciding[0].device), None)
+    if deciding and not stray:
+        return deciding[0].device
+    if stray and not lenient:
+        raise errors.mixed_devices(deciding[0], stray)
     return next((one.device for one in placed if one.device != CPU), CPU)
+
+
+def _deciding(name: str, placed: list[Placed]) -> list[Placed]:
+    """The operands whose devices must agree."""
+    if name in _ONLY_EQUALS:
+        return placed
+    deciding = [one for one in placed if one.tensor.dim() or (name in _ARITHMETIC and one.device != CPU)]
+    in_place = name.startswith("__i") or (not name.endswith("__") and name.endswith("_"))
+    return [placed[0], *deciding] if in_place and name in _ARITHMETIC else deciding  # its target is no mere number
 
 
 def check_pairs(lists: list[list[Placed]]) -> None:

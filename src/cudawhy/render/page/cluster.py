@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from markupsafe import Markup
+
 from cudawhy.model.clock import stamp_in
 from cudawhy.model.fleet import FleetCheckup, Health
 from cudawhy.model.incident import Incident, Member
 from cudawhy.render.page.findings import Anchor, linked
-from cudawhy.render.page.markup import items, plain
+from cudawhy.render.page.markup import NOTHING, items, tag
 
 # The class of a cell, from the worst.
 _STATES = ("bad", "missing", "unknown", "victim", "good")
@@ -31,27 +33,28 @@ class _Node(NamedTuple):
         return any(state == "bad" for state, _ in self.cells)
 
 
-def grid_of(result: Incident | FleetCheckup) -> str:
+def grid_of(result: Incident | FleetCheckup) -> Markup:
     of_ranks = isinstance(result, Incident)
     nodes = list(_of_ranks(result.members) if isinstance(result, Incident) else _of_nodes(result))
     if not nodes:
-        return ""
+        return NOTHING
     nodes.sort(key=lambda node: (min(_STATES.index(state) for state, _ in node.cells) > 0, _in_order(node.name)))
     counts = Counter(state for node in nodes for state, _ in node.cells)
     legend = (
-        f'<i class="{state}"></i> {counts[state]:,} {text}'
+        tag("i", kind=state) + f" {counts[state]:,} {text}"
         for state, text in (_OF_RANKS if of_ranks else _OF_NODES).items()
         if counts[state]
     )
     named = len(nodes) if len(nodes) <= _MOST_NAMED else min(sum(node.is_bad for node in nodes), _MOST_NAMED)
     tiles = [_tile(node, index < named) for index, node in enumerate(nodes)]
+    search = tag("label", f"Find a node{' or rank' * of_ranks} ", Markup('<input type="search">'))
+    found = tag("output", "Arrow keys move between nodes.", aria_live="polite")
+    tiles.insert(named, tag("div", kind="break"))
     return (
-        f"<p>Each square is a {'rank' if of_ranks else 'GPU'}, and each group a node. Faulty nodes come first.</p>"
-        f"{items(legend, kind='legend')}"
-        f'<p class="finder" hidden><label>Find a node{" or rank" * of_ranks} <input type="search"></label> '
-        '<output aria-live="polite">Arrow keys move between nodes.</output></p>'
-        f'<div class="nodes" role="list" aria-label="Nodes">{"".join(tiles[:named])}'
-        f'<div class="break"></div>{"".join(tiles[named:])}</div>'
+        tag("p", f"Each square is a {'rank' if of_ranks else 'GPU'}, and each group a node. Faulty nodes come first.")
+        + items(legend, kind="legend")
+        + tag("p", search, " ", found, kind="finder", hidden="")
+        + tag("div", *tiles, kind="nodes", role="list", aria_label="Nodes")
     )
 
 
@@ -80,30 +83,23 @@ def _of_nodes(result: FleetCheckup) -> Iterator[_Node]:
         yield _Node(node.name, ", ".join(map(str, filter(None, facts))), cells)
 
 
-def _tile(node: _Node, named: bool) -> str:
-    label, ranks = plain(f"{node.name}: {node.about}"), " ".join(rank for _, rank in node.cells if rank)
-    cells = "".join(f'<i class="{state}">{rank * named}</i>' for state, rank in node.cells)
-    name = f'<span class="name">{plain(node.name)}</span>' * named
-    return (
-        f'<div class="node{" named" * named}{" faulty" * node.is_bad}" role="listitem" title="{label}" '
-        f'data-name="{plain(node.name)}" data-ranks="{ranks}">{name}<span class="cells">{cells}</span></div>'
-    )
+def _tile(node: _Node, named: bool) -> Markup:
+    label, ranks = f"{node.name}: {node.about}", " ".join(rank for _, rank in node.cells if rank)
+    cells = tag("span", *(tag("i", rank * named, kind=state) for state, rank in node.cells), kind="cells")
+    name, kind = tag("span", node.name, kind="name") * named, "node" + " named" * named + " faulty" * node.is_bad
+    return tag("div", name, cells, kind=kind, role="listitem", title=label, data_name=node.name, data_ranks=ranks)
 
 
-def timeline_of(incident: Incident, anchor: Anchor) -> str:
+def timeline_of(incident: Incident, anchor: Anchor) -> Markup:
     stamps = [stamp_in(one.time) if one.time else None for one in incident.timeline]
     first = next(filter(None, stamps), None)
     rows = []
     for one, stamp in zip(incident.timeline, stamps, strict=True):
         later = _duration(stamp.since(first)) if stamp and first and stamp is not first else ""
         where = linked(f"{one.source}:{one.line}" if one.line else one.source, anchor(one.source, one.line))
-        share = (
-            f'<meter value="{len(one.ranks)}" max="{len(incident.members)}" aria-label="Share of the ranks"></meter>'
-        )
-        rows.append(
-            f'<span class="when">{plain(one.time or "no time given")}<small>{later}</small></span>'
-            f"<span>{plain(one.text)}{share * bool(one.ranks and incident.members)}<small>{where}</small></span>"
-        )
+        share = tag("meter", value=len(one.ranks), max=len(incident.members), aria_label="Share of the ranks")
+        when = tag("span", one.time or "no time given", tag("small", later), kind="when")
+        rows.append(when + tag("span", one.text, share * bool(one.ranks and incident.members), tag("small", where)))
     return items(rows, "ol", "timeline")
 
 

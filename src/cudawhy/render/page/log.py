@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from markupsafe import Markup
+
 from cudawhy.model.backdrop import Excerpt
 from cudawhy.model.diagnosis import Diagnosis, Evidence
-from cudawhy.render.page.markup import plain, verbatim
+from cudawhy.model.wording import counted
+from cudawhy.render.page.markup import joined, tag
 
 
 class Log:
@@ -22,28 +25,26 @@ class Log:
     def anchor(self, source: str, line: int | None) -> str | None:
         return self._anchors.get((source, line or 0))
 
-    def html(self) -> str:
-        return "".join(
-            f'<h3>{plain(excerpt.source)}</h3><div class="log" role="group" aria-label="{plain(excerpt.source)}">'
-            f"{''.join(self._rows(excerpt))}</div>"
-            for excerpt in self._excerpts
-            if excerpt.lines
+    def html(self) -> Markup:
+        return joined(
+            tag("h3", one.source) + tag("div", *self._rows(one), kind="log", role="group", aria_label=one.source)
+            for one in self._excerpts
+            if one.lines
         )
 
     def _rows(self, excerpt: Excerpt) -> Iterator[str]:
         last = 0
         for number, text in excerpt.lines:
             yield _gap(number - last - 1)
-            last, mark, shown = number, self._marks.get((excerpt.source, number)), verbatim(text)
+            last, mark = number, self._marks.get((excerpt.source, number))
             kind = "" if mark is None else "consequence" if mark.is_consequence else "proof"
-            label = f'<span class="tag">{"a consequence" if kind == "consequence" else "evidence"}</span>' * bool(kind)
-            yield (
-                f'<div class="line {kind}" id="{self._anchors[excerpt.source, number]}" tabindex="-1">'
-                f'<span class="number">{number}</span><samp>{f"<mark>{shown}</mark>" if kind == "proof" else shown}'
-                f"</samp>{label}</div>"
+            label = kind and tag("span", "evidence" if kind == "proof" else "a consequence", kind="tag")
+            shown = tag("span", str(number), kind="number") + tag(
+                "samp", tag("mark", text) if kind == "proof" else text
             )
+            yield tag("div", shown, label, kind=f"line {kind}", id=self._anchors[excerpt.source, number], tabindex=-1)
         yield _gap(excerpt.length - last)
 
 
 def _gap(lines: int) -> str:
-    return f'<div class="gap">{lines:,} line{"s" * (lines > 1)} not shown</div>' if lines > 0 else ""
+    return tag("div", f"{counted(lines, 'line')} not shown", kind="gap") if lines > 0 else ""

@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+ON_THE_CORES = ("-n", "auto", "--maxprocesses", "16", "--dist", "worksteal")  # tests/conftest.py has the exceptions
 
 
 def set_up(extras: str) -> None:
@@ -38,7 +39,8 @@ def main(arguments: "list[str]") -> int:
         os.execv(PYTHON, [str(PYTHON), "-m", "cudawhy", *arguments])
     signal.signal(signal.SIGINT, lambda number, frame: None)  # Ctrl-C is for the child, which has an answer to give
     if testing:
-        return subprocess.call([str(PYTHON), "-m", "pytest", *arguments[1:]], cwd=ROOT)
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start cudawhy a thousand times
+        return subprocess.call([str(PYTHON), "-m", "pytest", *ON_THE_CORES, *arguments[1:]], cwd=ROOT)
     return subprocess.call([str(PYTHON), "-m", "cudawhy", *arguments])
 
 

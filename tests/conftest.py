@@ -11,6 +11,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """Real clusters run one at a time. A few tests start sooner in one process, and snapshots are pruned in one."""
+    if "not real_cluster" not in config.option.markexpr or config.option.keyword or config.option.update_snapshots:
+        return 0
+    return None
+
+
 def _unless_forbidden(report, node):
     if report.skipped and os.environ.get("CUDAWHY_FORBID_SKIPS") and not node.get_closest_marker("gpu"):
         report.outcome, report.longrepr = "failed", f"skipped, which CI forbids: {report.longrepr}"

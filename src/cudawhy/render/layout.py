@@ -135,7 +135,7 @@ def verdict(result: Compatibility | Checkup) -> str:
 def toolchain_line(result: Compatibility) -> str:
     """Empty beside a fix for something else, and where a step already sets it up."""
     toolchain = result.toolchain
-    if not (toolchain and result.works) or any("CUDA_HOME" in (step.command or "") for step in result.steps):
+    if not (toolchain and result.works) or any("CUDA_HOME" in step.variables for step in result.steps):
         return ""
     targets = f', TORCH_CUDA_ARCH_LIST="{toolchain.arch_list}"' if toolchain.arch_list else ""
     return (

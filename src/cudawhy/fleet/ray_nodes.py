@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cudawhy.fleet.order import Order
 from cudawhy.fleet.ray_history import Life
@@ -12,20 +12,24 @@ from cudawhy.model.fleet import abridged
 from cudawhy.model.machine import Node
 
 Entry = Mapping[str, Any]
-Chosen = tuple[list[tuple[Node, Entry]], list[str]]  # and notes
 # EXPECTED_TERMINATION, AUTOSCALER_DRAIN_PREEMPTED and AUTOSCALER_DRAIN_IDLE, of NodeDeathInfo in Ray's common.proto.
 _ON_PURPOSE = (1, 3, 4)
 _HEAD = "node:__internal_head__"
 
 
-def chosen(entries: Sequence[Entry], lives: Mapping[str, Life], order: Order) -> Chosen:
+class Choice(NamedTuple):
+    nodes: list[tuple[Node, Entry]]
+    notes: list[str]
+
+
+def chosen(entries: Sequence[Entry], lives: Mapping[str, Life], order: Order) -> Choice:
     entries = _without_earlier_lives(entries)
     nodes = [(_node(name, entry, lives), entry) for name, entry in zip(_names(entries), entries, strict=True)]
     if order.nodes:
         aliases = [{node.name, node.id, node.address, entry.get("NodeManagerHostname", "")} for node, entry in nodes]
         order.refuse_unknown(set().union(*aliases), "this Ray cluster")
         wanted = set(order.nodes)
-        return [pair for pair, names in zip(nodes, aliases, strict=True) if names & wanted], []
+        return Choice([pair for pair, names in zip(nodes, aliases, strict=True) if names & wanted], [])
     picked, without, gone, replaced = [], [], [], []
     succeeded = _succeeded(lives)
     for node, entry in nodes:
@@ -44,7 +48,7 @@ def chosen(entries: Sequence[Entry], lives: Mapping[str, Life], order: Order) ->
     notes = [f"Not checked: {abridged(without)}, where Ray offers no GPU. --nodes checks any node."] if without else []
     notes += [f"Not checked: {abridged(gone)}, stopped or drained on purpose."] if gone else []
     notes += [f"Not checked: {abridged(replaced)}, dead and since replaced."] if replaced else []
-    return picked, notes
+    return Choice(picked, notes)
 
 
 def _succeeded(lives: Mapping[str, Life]) -> set[str]:

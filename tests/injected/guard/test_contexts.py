@@ -6,10 +6,11 @@ import warnings
 
 import pytest
 
+from tests.support.guarding import ON_A_GPU, PLACES, REAL_PLACES, device_for, guard_for, stopped, torch
+
 import cudawhy
 from cudawhy.inprocess import guarding, private
 from cudawhy.inprocess.checks import CHECKS
-from tests.support.guarding import ON_A_GPU, PLACES, REAL_PLACES, device_for, guard_for, stopped, torch
 
 nn, F = torch.nn, torch.nn.functional
 

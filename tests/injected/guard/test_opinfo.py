@@ -5,11 +5,12 @@ import copy
 import pytest
 from hypothesis import settings
 
+from tests.support.guarding import REAL_PLACES, torch
+
 import cudawhy
 from cudawhy.inprocess.checks import CHECKS
 from cudawhy.inprocess.guarding import Guard
 from cudawhy.inprocess.tensors import tensors_in
-from tests.support.guarding import REAL_PLACES, torch
 
 pytest.importorskip("expecttest", reason="torch's samples need expecttest: see the real-tools extra")
 from torch.testing._internal.common_methods_invocations import op_db

@@ -6,12 +6,13 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from tests.support.guarding import GPU_PLACES, PLACES, REAL_PLACES, stopped, told, torch
+
 import cudawhy
 from cudawhy.inprocess.records import Recorder
 from cudawhy.inprocess.session import Session
 from cudawhy.model.observations import Failure
 from cudawhy.render.as_script import script
-from tests.support.guarding import GPU_PLACES, PLACES, REAL_PLACES, stopped, told, torch
 
 nn, F = torch.nn, torch.nn.functional
 

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.guarding import REAL_PLACES, torch
+
 import cudawhy
 from cudawhy.inprocess import ATTACHED, replay
 from cudawhy.inprocess.checks import fault
-from tests.support.guarding import REAL_PLACES, torch
 
 F = torch.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore")

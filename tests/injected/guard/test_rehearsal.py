@@ -7,8 +7,9 @@ import threading
 
 import pytest
 
-import cudawhy
 from tests.support.guarding import GPU_PLACES, guard_for, stopped, torch
+
+import cudawhy
 
 np = pytest.importorskip("numpy")
 nn, F = torch.nn, torch.nn.functional

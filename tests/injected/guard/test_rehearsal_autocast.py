@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.guarding import GPU_PLACES, guard_for, torch
+
 import cudawhy
 from cudawhy.inprocess.rehearsal import autocasting
 from cudawhy.inprocess.rehearsal.names import names
 from cudawhy.inprocess.tensors import tensors_in
-from tests.support.guarding import GPU_PLACES, guard_for, torch
 
 pytest.importorskip("expecttest", reason="torch's samples need expecttest: see the real-tools extra")
 from torch._subclasses.fake_tensor import FakeTensorMode

@@ -2,8 +2,9 @@
 
 import pytest
 
-import cudawhy
 from tests.support.guarding import GPU_PLACES, PLACES, guard_for, stopped, told, torch
+
+import cudawhy
 
 transformers = pytest.importorskip("transformers", reason="see the real-tools extra")
 sentence_transformers = pytest.importorskip("sentence_transformers", reason="see the real-tools extra")

@@ -7,11 +7,12 @@ import weakref
 
 import pytest
 
+from tests.support.guarding import GPU_PLACES, PLACES, device_for, guard_for, stopped, told, torch
+
 import cudawhy
 from cudawhy.inprocess import ATTACHED
 from cudawhy.render.as_script import script
 from cudawhy.running.records import observation_of
-from tests.support.guarding import GPU_PLACES, PLACES, device_for, guard_for, stopped, told, torch
 
 nn, F = torch.nn, torch.nn.functional
 NAN = math.nan

@@ -11,6 +11,7 @@ from cudawhy.knowledge.tables import Version, rows, version
 _BESIDE_AN_ARM_CPU = re.compile(r"\b(GH200|GB200|GB300|VR200|Vera Rubin)")
 _SPARK = (12, 1)
 _HAS_A_SYSTEM_OF_ITS_OWN = ("DRIVE", "IGX")
+_rows = cache(rows)
 
 
 class FirstDriver(NamedTuple):
@@ -19,23 +20,14 @@ class FirstDriver(NamedTuple):
 
 
 @cache
-def _first_branches() -> dict[str, Version]:
-    return {row["name"]: version(row["first_driver"]) for row in rows("chips")}
-
-
-@cache
 def _jetpacks() -> dict[Version, str]:
     return {version(row["capability"]): row["releases"] for row in rows("jetpacks")}
 
 
-@cache
-def _last_drivers() -> list[dict[str, str]]:
-    return rows("last_drivers")
-
-
 def first_driver(card: Card, chip: Version, system: str) -> FirstDriver:
     """Windows drivers number from their branch up, so the floor holds there too. Only Linux has lists."""
-    floors = [_first_branches()[known.name] for known in chips_of(card) if known.capability == chip]
+    names = {known.name for known in chips_of(card) if known.capability == chip}
+    floors = [version(row["first_driver"]) for row in _rows("chips") if row["name"] in names]
     listings = [
         device.listed
         for device in devices_of(card)
@@ -49,7 +41,7 @@ def last_driver(card: Card, chip: Version, system: str) -> int | None:
     generation = generation_of(chip)
     if generation is None or chip in _jetpacks():
         return None
-    for row in _last_drivers():
+    for row in _rows("last_drivers"):
         if (row["generation"], row["system"]) == (generation.name, system) and re.match(row["names"], card.name):
             return int(row["last_driver"])
     return generation.last_driver

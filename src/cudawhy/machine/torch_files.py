@@ -17,9 +17,8 @@ def missing_files(torch: Module, python: Interpreter, owners: Owners) -> list[La
     source = text_of(start)
 
     def gone_from(folder: str) -> list[str]:
-        return [
-            os.path.basename(path) for path in owners.listed_in(os.path.realpath(folder)) if not os.path.exists(path)
-        ]
+        listed = owners.listed_in(os.path.realpath(folder))
+        return [os.path.basename(path) for path in listed if not os.path.exists(path)]
 
     names = list(filter(_LOADED_AT_IMPORT.fullmatch, gone_from(os.path.join(torch.folder, "lib"))))
     needs_core = "torch._C" in source or any(name.startswith("_C.") for name in gone_from(torch.folder))

@@ -80,8 +80,7 @@ def _torch_for_another(name: str, provider: Pe, dll: Pe) -> bool:
 def _added_folders(home: str, torch: Module, python: Interpreter, variables: Mapping[str, str]) -> Iterator[str]:
     """As `_load_dll_libraries` in torch/__init__.py lists them."""
     prefixes = filter(None, (python.prefix, python.base_prefix, python.user_base))
-    folders = [home, *(os.path.join(prefix, "Library", "bin") for prefix in prefixes)]
-    folders.append(os.path.join(python.prefix, "bin"))
+    folders = [home, *(os.path.join(one, "Library", "bin") for one in prefixes), os.path.join(python.prefix, "bin")]
     yield from folders
     programs = variables.get("PROGRAMFILES", r"C:\Program Files")
     nvtx = variables.get("NVTOOLSEXT_PATH", os.path.join(programs, "NVIDIA Corporation", "NvToolsExt"))

@@ -21,6 +21,7 @@ _MOST_OPERANDS = 6
 _LONGEST_CHAIN = 8
 _UNKNOWN = object()
 MISMATCHED = "cudawhy_mismatched"  # on a rehearsal's error: the two tensors, each as its id and description
+NEEDS_A_GPU = "cudawhy_needs_a_gpu"  # on the error for a call that a rehearsal cannot make
 
 
 def chain_of(error: BaseException | None) -> Iterator[tuple[BaseException, bool]]:
@@ -43,6 +44,7 @@ def failure_record(error: BaseException, fatal: bool, behind: bool) -> Record:
         "message": str(error)[-_LONGEST_MESSAGE:],
         "fatal": fatal,
         "behind": behind,
+        "needs_a_gpu": NEEDS_A_GPU in vars(error),
         **frames.sites(stack),
     }
     if isinstance(error, RuntimeError) and stack:
@@ -51,7 +53,7 @@ def failure_record(error: BaseException, fatal: bool, behind: bool) -> Record:
             record["module"] = module = scope.described(scope.running())
             record.update((module and module["inputs"] and _layer_call(stack)) or _expression(error))
             if hasattr(error, MISMATCHED) and not record.get("function"):
-                pair = [{**operand, "name": scope.name_of(key)} for key, operand in getattr(error, MISMATCHED)]
+                pair = [{**operand, **scope.naming(key)} for key, operand in getattr(error, MISMATCHED)]
                 record.update(operands=pair, function="mismatch")
     return record
 

@@ -74,8 +74,8 @@ class Scope:
             nodes.extend(earlier for earlier, _ in node.next_functions if earlier)
         return next(iter(layers.values())) if len(layers) == 1 else None
 
-    def name_of(self, tensor_id: int) -> str:
-        """The user's name for it, or else its module's, or else a library's."""
+    def naming(self, tensor_id: int) -> Record:
+        """An operand's name and holder: the user's name for it, or else its module's, or else a library's."""
         variables = [(name, own) for name, value, own in reversed(self._variables) if id(value) == tensor_id]
         held = (
             f"{path}.{name}"
@@ -83,12 +83,13 @@ class Scope:
             for name, value in {**vars(module), **module._parameters, **module._buffers}.items()
             if id(value) == tensor_id
         )
+        if found := next(chain((name for name, own in variables if own), held), None):
+            return {"name": found}
         optimizers = [value for _, value, _ in self._variables if issubclass(type(value), torch.optim.Optimizer)]
         states = (value for one in optimizers for state in one.state.values() for value in state.values())
-        of_the_optimizer = ("the optimizer's state" for value in states if id(value) == tensor_id)
-        borrowed = (f"`{name}`" for name, _ in reversed(variables))
-        names = chain((name for name, own in variables if own), held, of_the_optimizer, borrowed)
-        return next(names, "a tensor")
+        if tensor_id in map(id, states):
+            return {"name": "the optimizer's state", "holder": "optimizer"}
+        return {"name": f"`{variables[-1][0]}`" if variables else "a tensor", "holder": "other"}
 
     def tokenizer(self) -> Any:
         """A Hugging Face tokenizer, if just one is in sight."""

@@ -35,6 +35,7 @@ class Operand:
     shape: tuple[int, ...]
     dtype: str
     device: str
+    holder: str = "code"  # the name is then the user's own; or "optimizer", or "other" for a library or nobody
 
     @property
     def elements(self) -> int:
@@ -106,6 +107,7 @@ class Failure(Incident):
     # The product that took the operands as they stand; "layer" for the module's own; "mismatch" for any other call.
     function: str | None = None
     whole: bool = False  # it took nothing else
+    needs_a_gpu: bool = False  # a rehearsal raised it in place of a call that it cannot make
 
 
 @dataclass(frozen=True, kw_only=True)

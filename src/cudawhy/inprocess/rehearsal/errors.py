@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..failures import MISMATCHED
+from ..failures import MISMATCHED, NEEDS_A_GPU
 from ..tensors import described
 
 
@@ -93,4 +93,6 @@ def no_such_gpu(index: int, count: int) -> Exception:
 
 
 def needs_a_real_gpu() -> Exception:
-    return NotImplementedError("cudawhy cannot rehearse this call, which needs a real GPU")
+    error = NotImplementedError("cudawhy cannot rehearse this call, which needs a real GPU")
+    setattr(error, NEEDS_A_GPU, True)
+    return error

@@ -91,10 +91,10 @@ def _bring_together(given: Operand, weight: Operand, is_layer: bool) -> list[Ste
         missed = "That misses layers in a plain list or dict, or made inside forward(). Keep them in nn.ModuleList."
         move = ChangeCode("Move the model after all its layers are made.", f'model.to("{given.device}")')
         return [move, ChangeCode(missed)]
-    if "the optimizer's state" in (given.name, weight.name):
+    if "optimizer" in (given.holder, weight.holder):
         return [ChangeCode("Move the model first. Make the optimizer, and load its state, only after that.")]
     stray, home = (weight, given) if weight.device == "cpu" else (given, weight)
-    if stray.name.startswith(("`", "a tensor")):
+    if stray.holder == "other":
         text = f"Find the {sizes(stray.shape)} tensor that is on {stray.device}. Make it with device=, or move it."
         return [ChangeCode(text, f'x = x.to("{home.device}")')]
     name = "x" if is_layer else stray.name

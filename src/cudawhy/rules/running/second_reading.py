@@ -12,7 +12,7 @@ from cudawhy.model.steps import Inspect, Rerun
 from cudawhy.rules.guard_advice import GUARDED
 
 _NEEDS_A_GPU = re.compile(
-    "cudawhy cannot rehearse|not implemented on the CPU|from the 'CPU' backend|only supported on CUDA"
+    "not implemented on the CPU|from the 'CPU' backend|only supported on CUDA"
     r"|'torch\._C' has no attribute '_cuda_|instantiate dummy base class"
 )
 _NO_GPU = (Cause.CPU_ONLY_BUILD, Cause.DRIVER_MISSING, Cause.GPU_HIDDEN)
@@ -22,7 +22,7 @@ _OF_THE_ENVIRONMENT = (Cause.EXTENSION_ABI_MISMATCH, Cause.LEGACY_EXTENSION_API,
 
 def reread(diagnosis: Diagnosis, watched: Watched, fatal: Sequence[Failure]) -> Diagnosis:
     if gpus := next((one.gpus for one in watched.all(Rehearsed)), None):
-        diagnosis = _without_this_machine(diagnosis, fatal, gpus)
+        diagnosis = _without_this_machine(diagnosis, watched, fatal, gpus)
     elif any(finding.cause in _NO_GPU for finding in diagnosis.findings[:1]):
         diagnosis = replace(diagnosis, notes=(*diagnosis.notes, "To try the program without a GPU, add --rehearse."))
     return _past_the_guard(diagnosis, watched)
@@ -40,17 +40,16 @@ def _past_the_guard(diagnosis: Diagnosis, watched: Watched) -> Diagnosis:
     return replace(diagnosis, findings=(replace(first, next=step if in_a_kernel else None), *diagnosis.findings[1:]))
 
 
-def _without_this_machine(diagnosis: Diagnosis, fatal: Sequence[Failure], gpus: int) -> Diagnosis:
+def _without_this_machine(diagnosis: Diagnosis, watched: Watched, fatal: Sequence[Failure], gpus: int) -> Diagnosis:
     """What a rehearsal's machine lacks says nothing of the one that the job is meant for."""
     first = next(iter(diagnosis.findings), None)
     if first and first.cause is Cause.DEVICE_INDEX_INVALID:
         summary = f"the program asks for a GPU that is not among the {gpus} of this rehearsal"
-        fix = (
-            *(step for step in first.fix if not isinstance(step, Inspect)),
-            Rerun("If the job will have more, rehearse with --gpus N."),
-        )
+        changes = (step for step in first.fix if not isinstance(step, Inspect))
+        fix = (*changes, Rerun("If the job will have more, rehearse with --gpus N."))
         return Diagnosis((replace(first, confidence=Confidence.CERTAIN, summary=summary, fix=fix, next=None),))
-    refused = [failure for failure in fatal if _NEEDS_A_GPU.search(failure.message)]
+    marked = [one.message for one in watched.all(Failure) if one.needs_a_gpu]  # a parent quotes its worker's
+    refused = [one for one in fatal if _NEEDS_A_GPU.search(one.message) or any(it in one.message for it in marked)]
     if refused or (first and LAYER[first.cause] in ("install", "node") and first.cause not in _OF_THE_ENVIRONMENT):
         site = next((failure.site.location for failure in (*refused, *fatal) if failure.site), first and first.location)
         where = f" at {site.file}:{site.line}" if site else ""

@@ -103,8 +103,11 @@ def _with_batches_resolved(entries: list[_Entry], statuses: Mapping[str, _Status
 
 
 def _is_pending(entry: _Entry, statuses: Mapping[str, _Status]) -> bool:
-    """gloo never marks an entry completed, and a call that timed out may have been retired."""
-    if entry.state == "completed":
+    """NCCL may have retired a call that timed out, so its counter decides.
+
+    gloo never marks an entry completed, and its counter can step back: each of its threads sets it after a call.
+    """
+    if entry.state == "completed" or (entry.retired and entry.profiling_name.startswith("gloo:")):
         return False
     status = statuses.get(str(entry.pg_id))
     past_the_last = status is not None and entry.sequence > status.last_completed_collective

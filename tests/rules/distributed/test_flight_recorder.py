@@ -141,6 +141,15 @@ def test_a_rank_that_died_while_it_wrote_its_dump_is_suspected(read):
     assert found.findings[0].summary.startswith("rank 3 left no dump that can be read")
 
 
+def test_a_gloo_call_that_is_retired_has_finished_though_the_counter_lags(read):
+    dumps = [dump(DONE if rank == 5 else WAITING) for rank in range(8)]
+    for entry in (entry for one in dumps for entry in one["entries"]):
+        entry |= {"profiling_name": "gloo:all_reduce", "state": "scheduled"}
+    dumps[5]["pg_status"]["0"]["last_completed_collective"] -= 1
+    first = read({f"trace_{rank}": pickle.dumps(one) for rank, one in enumerate(dumps)}).findings[0]
+    assert first.summary.startswith("rank 5 never joined all_reduce number 4")
+
+
 def test_a_pickle_cut_anywhere_is_called_cut_short():
     for protocol in (2, 5):
         saved = pickle.dumps(dump(WAITING), protocol)

@@ -2,39 +2,38 @@
 
 import codecs
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 SNIFF_SIZE = 8192
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WIDE = ("utf_16", "utf_16_le", "utf_16_be", "utf_32")
+# Only code pages that leave ASCII alone, so that a wrong guess never hides a message.
+_CODE_PAGES = ("cp1252", "cp1251", "cp1250", "gb18030", "cp932", "cp949", "big5", "cp850", "cp866")
 _BINARY_MAGIC = (b"\x7fELF", b"\x89PNG", b"\xff\xd8\xff", b"%PDF-", b"\x93NUMPY", b"GGUF", b"\x89HDF", b"7z\xbc\xaf")
 _PICKLE_MAGIC = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _NEVER_IN_TEXT = bytes([*range(1, 7), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
 
 
+@lru_cache(maxsize=4)
+def _encoding_of(sample: bytes, candidates: tuple[str, ...]) -> str | None:
+    from charset_normalizer import from_bytes
+
+    # Tables, rules and paths make a log messier than the prose that the default threshold is for.
+    best = from_bytes(sample, cp_isolation=list(candidates), threshold=0.5, preemptive_behaviour=False).best()
+    return best.encoding if best else None
+
+
 def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, with or without a byte-order mark."""
-    for mark, encoding in _BOMS:
-        if head.startswith(mark):
-            return encoding
-    even, odd, half = head[::2].count(0), head[1::2].count(0), len(head) / 2
-    if odd > 0.7 * half and even < 0.1 * half:
-        return "utf-16-le"
-    if even > 0.7 * half and odd < 0.1 * half:
-        return "utf-16-be"
-    return None
+    """UTF-16 or UTF-32. Only a likely head is asked about: a log with stray NULs can pass for Chinese in UTF-16."""
+    likely = head.startswith((codecs.BOM_LE, codecs.BOM_BE)) or (b"\0" in head and 3 * head.count(0) > len(head))
+    return _encoding_of(head[: len(head) // 4 * 4], _WIDE) if likely else None
 
 
 def is_binary(head: bytes) -> bool:
     if head.startswith(_BINARY_MAGIC + _PICKLE_MAGIC):
         return True
-    if wide_encoding(head):
-        return False
     content = head.replace(b"\0", b"")
-    return len(content) - len(content.translate(None, _NEVER_IN_TEXT)) > 0.04 * len(content) + 2
+    controls = len(content) - len(content.translate(None, _NEVER_IN_TEXT))
+    return controls > 0.04 * len(content) + 2 and not wide_encoding(head)
 
 
 def searchable(blocks: Iterable[bytes], head: bytes) -> Iterator[bytes]:
@@ -56,20 +55,10 @@ def _decode_wide(decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
 
 
 def decode(data: bytes) -> str:
+    """UTF-8 with a few broken characters, as at a cut, stays UTF-8."""
     text = data.decode("utf-8", "replace")
-    broken = text.count("\ufffd") - data.count("\ufffd".encode())
-    non_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    if broken * 2 <= non_ascii:
+    broken = text.count("\ufffd")
+    if not broken or broken * 2 <= len(text) - len(text.encode("ascii", "ignore")) or "\ufffd".encode() in data:
         return text
-    return data.decode(_code_page(data), "replace")
-
-
-def _code_page(data: bytes) -> str:
-    from charset_normalizer import from_bytes
-
     sample = b"\n".join(line for line in data.splitlines() if not line.isascii())[:SNIFF_SIZE]
-    # Only code pages that leave ASCII alone, so that a wrong guess never hides a message.
-    pages = ["cp1252", "cp1251", "cp1250", "gb18030", "cp932", "cp949", "big5", "cp850", "cp866"]
-    high = sum(byte > 0x7F for byte in sample)
-    best = from_bytes(sample, cp_isolation=pages).best() if high >= 8 else None
-    return best.encoding if best else "cp1252"
+    return data.decode(_encoding_of(sample, _CODE_PAGES) or _CODE_PAGES[0], "replace")

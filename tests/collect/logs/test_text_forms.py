@@ -62,6 +62,8 @@ FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "nul": lambda text: "\0" * 9000 + text.replace("e", "e\0", 9),
+    "stray nuls": lambda text: text.replace("e", "e\0", 9),
+    "hole": lambda text: "start\n" + "\0" * 3001 + text,
     "colour": lambda text: re.sub(r"(\w+)", "\x1b[1;31m\\1\x1b[0m", text),
     "progress bar": lambda text: "\r 10%|#  | 1/10 [00:01<00:09, 1.0it/s]" * 3000 + text,
     "prefixes": each_line(lambda line: f"2026-02-03T04:05:06.789Z 3: [rank3]: (Worker pid=41) {line}"),

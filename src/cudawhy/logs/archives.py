@@ -6,6 +6,7 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, cast
@@ -31,11 +32,6 @@ def _take(stream: Stream, size: int) -> Iterator[bytes]:
         yield block
 
 
-def _drain(blocks: Iterator[bytes]) -> None:
-    for _ in blocks:
-        pass
-
-
 def tar_members(stream: Stream, name: str, reading: Reading) -> Iterator[Member]:
     # tarfile parses the headers alone: its own reader drops the last block of a cut member.
     long_name = None
@@ -50,14 +46,12 @@ def tar_members(stream: Stream, name: str, reading: Reading) -> Iterator[Member]
         if header.type in _TAR_EXTENSIONS and header.size < _MAX_TAR_HEADER:
             long_name = _long_name(header.type, b"".join(content)) or long_name
         else:
+            member, long_name = long_name or header.name, None
             if header.isreg():
-                yield long_name or header.name, content
+                yield member, content
             elif header.issym() and header.linkname.startswith(("/", "..")) and may_be_log(header.name):
-                reading.leave_unread(
-                    f"{name}/{long_name or header.name}", "is a link out of the archive. Pack with tar -h"
-                )
-            long_name = None
-        _drain(content)
+                reading.leave_unread(f"{name}/{member}", "is a link out of the archive. Pack with tar -h")
+        deque(content, maxlen=0)
         stream.read(-header.size % _TAR_RECORD)
     if record.strip(b"\0") or not record:
         reading.damaged(name)
@@ -75,6 +69,8 @@ def zip_members(stream: Stream, file: IO[bytes] | None, name: str, reading: Read
         if file is None:
             file = cast("IO[bytes]", stack.enter_context(tempfile.TemporaryFile()))
             file.writelines(stream)
+        else:
+            reading.stored_bytes = os.fstat(file.fileno()).st_size
         if _index_size(file) > _MAX_ZIP_INDEX:
             reading.too_many_members(name)
             return
@@ -129,6 +125,6 @@ def _salvage(stream: Stream, name: str, reading: Reading) -> Iterator[Member]:
         content = decompress_frame("deflate", stream, name, reading) if deflated else _take(stream, size)
         content = reading.unpacked(name, content)
         yield member, content
-        _drain(content)
+        deque(content, maxlen=0)
         if flags & _SIZE_FOLLOWS:
             stream.read(max(stream.peek(32).find(ZIP_MAGIC), 0))

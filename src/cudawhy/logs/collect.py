@@ -1,17 +1,17 @@
 """Turns documents into facts."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.messages.entry import Role
 from cudawhy.logs.documents import Document
 from cudawhy.logs.encoding import decode
 from cudawhy.logs.lines import clean_lines
-from cudawhy.logs.passage import Passage
+from cudawhy.logs.passage import Gates, Passage
 from cudawhy.logs.readers import (
     departures,
     environment,
@@ -44,27 +44,14 @@ _GO_JSON = str.maketrans({"<": r"\u003c", ">": r"\u003e", "&": r"\u0026"})  # as
 _PASSAGE = 512 << 10
 _RARE_TRIGGER = 8
 _HEAP_KEPT = 4 << 20
+_READERS = (kernel_log, gpu_tools, node_status, environment, invocation, milestones, failures, shell)
 
 
 def triggers() -> list[bytes]:
-    readers = (
-        environment,
-        failures,
-        gpu_tools,
-        invocation,
-        kernel_log,
-        milestones,
-        node_status,
-        shell,
-        smi_csv,
-        tracebacks,
-    )
-    fixed = (reader.TRIGGERS for reader in readers)
+    fixed = (reader.TRIGGERS for reader in (*_READERS, smi_csv, tracebacks))
     of_messages = [*messages.triggers(), *error_codes.triggers()]
     literals = [*of_messages, *chain(*fixed), *schedulers.TABLE_TRIGGERS]
-    escaped = [
-        literal.translate(_GO_JSON) for literal in literals if "<" in literal or ">" in literal or "&" in literal
-    ]
+    escaped = [literal.translate(_GO_JSON) for literal in literals]
     # Wrapping at a word drops the space there. The search itself passes over the line end.
     wrapped = [
         literal[:at] + literal[at + 1 :]
@@ -90,24 +77,27 @@ def _searcher() -> "tuple[Searcher, int]":
 
 def prepare_for_a_crowd() -> None:
     """Once, and not in each worker."""
-    _searcher()[0].prepare()
-    _gates().prepare()
+    _searcher()[0].prepare(once=False)
+    _gate_search()
 
 
 @cache
-def _gates() -> "Searcher":
+def _gate_search() -> Callable[[str], Gates]:
+    """Looks through a passage's packed text for the gates of all the readers' long tables."""
     from cudawhy.logs.search import Searcher
 
-    return Searcher([gate.encode() for gate in dict.fromkeys([*messages.gates(), *error_codes.gates()])])
+    tables = (environment.FIELDS, environment.PLATFORMS, failures.MARKS, milestones.MARKS, schedulers.MANAGED)
+    spaced = {gate: gate.replace(" ", "") for table in tables for _, gate, _ in table}
+    literals = list(dict.fromkeys([*messages.gates(), *error_codes.gates(), *spaced.values()]))
+    searcher = Searcher([literal.encode() for literal in literals])
+    searcher.prepare(once=True)
 
+    @lru_cache(maxsize=256)
+    def gates(found: frozenset[int]) -> Gates:
+        held = {literals[index] for index in found}
+        return Gates(held, {gate for gate, literal in spaced.items() if literal not in held})
 
-class Harvest(NamedTuple):
-    logs: int
-    facts: list[Fact]
-    settings: dict[Hashable, Setting]
-    sightings: list[Sighting]
-    folded: str | None
-    documents: dict[str, bool]
+    return lambda packed: gates(frozenset(searcher.present_in(packed.encode())))
 
 
 class Collector:
@@ -133,17 +123,13 @@ class Collector:
         self._log += count
         return self._log - count + 1
 
-    def harvest(self) -> Harvest:
-        return Harvest(self.logs, self._facts, self._settings, self.sightings, self.folded, self.documents)
-
-    def absorb(self, harvest: Harvest) -> None:
-        self.logs += harvest.logs
-        self._facts += harvest.facts
-        for key, setting in harvest.settings.items():
-            self._settings.setdefault(key, setting)
-        self.sightings += harvest.sightings
-        self.folded = self.folded or harvest.folded
-        self.documents |= harvest.documents
+    def absorb(self, other: "Collector") -> None:
+        self.logs += other.logs
+        self._facts += other._facts
+        self._settings |= other._settings  # each key holds its log's number
+        self.sightings += other.sightings
+        self.folded = self.folded or other.folded
+        self.documents |= other.documents
 
     def add(self, document: Document) -> None:
         if document.quoting:
@@ -178,21 +164,17 @@ class Collector:
         if document.continues or any(map(_is_trouble, found)):
             self._facts += found
         else:
-            self._facts += [fact for fact in found if isinstance(fact, Milestone) and fact.event is not Event.LAUNCH][
-                -4:
-            ]
+            self._facts += [one for one in found if isinstance(one, Milestone) and one.event is not Event.LAUNCH][-4:]
 
     def _passages(self, document: Document) -> Iterator[Passage]:
-        start = self._position
+        start, gates = self._position, _gate_search() if self._in_a_crowd else None
         for offset, line, data in self._excerpts(document):
             self._parsed += len(data)
             while data:
                 # Cut at a line end, so that the working copies of a passage stay small.
                 cut = len(data) if len(data) <= _PASSAGE else data.rfind(b"\n", _PASSAGE // 2, _PASSAGE) + 1 or _PASSAGE
                 if lines := list(clean_lines(decode(data[:cut]), line)):
-                    yield Passage(
-                        document.name, self._log, start + offset, lines, _gates() if self._in_a_crowd else None
-                    )
+                    yield Passage(document.name, self._log, start + offset, lines, gates)
                 offset, line, data = offset + cut, line + data.count(b"\n", 0, cut), data[cut:]
             self._position = start + offset
 
@@ -201,10 +183,10 @@ class Collector:
         thrifty, self._elided = self._in_a_crowd or self._parsed > _PARSED_FREELY, False
         if not thrifty and len(head := stream.peek(_WHOLE_LOG + 1)) <= _WHOLE_LOG:
             return [(0, 1, head)]
-        from cudawhy.logs.hardware_scan import HardwareScan
+        from cudawhy.logs.scan import Scan
 
         searcher, brief_from = _searcher()
-        scan = HardwareScan(searcher, thrifty, brief_from)
+        scan = Scan(searcher, thrifty, brief_from)
         excerpts = scan.excerpts(stream, threaded=not self._in_a_crowd)
         self._elided = not scan.roll_call.complete
         self.folded = self.folded or (document.name if scan.folded else None)
@@ -216,7 +198,7 @@ def _read(passage: Passage, opening: milestones.Opening) -> Iterator[Fact]:
     yield from raised
     yield from opening.again(passage, raised.offsets)
     yield from messages.read(passage, raised)
-    for reader in (kernel_log, gpu_tools, node_status, environment, invocation, milestones, failures, shell):
+    for reader in _READERS:
         yield from reader.read(passage)
 
 
@@ -235,20 +217,14 @@ def _folded(facts: Iterable[Fact]) -> Iterator[Fact]:
     runs: dict[Hashable, tuple[Signal | Xid, set[int | None]]] = {}
 
     def flush() -> Iterator[Fact]:
-        yield from (replace(first, repeats=len(places) - 1) for first, places in runs.values())
+        yield from (replace(one, repeats=len(lines) - 1) if len(lines) > 1 else one for one, lines in runs.values())
         runs.clear()
 
     for fact in sorted(facts, key=lambda fact: fact.origin.position):
         if isinstance(fact, Signal):
-            same: Hashable = (
-                fact.key,
-                fact.level,
-                fact.values.get("code"),
-                fact.values.get("file"),
-                fact.values.get("symbol"),
-                "aftermath" in fact.values,
-                fact.origin.line if fact.key == "oom-killer" else None,  # only some of its lines name the process
-            )
+            line = fact.origin.line if fact.key == "oom-killer" else None  # only some of its lines name the process
+            details = map(fact.values.get, ("code", "file", "symbol"))
+            same: Hashable = (fact.key, fact.level, *details, "aftermath" in fact.values, line)
         elif isinstance(fact, Xid):
             when = fact.origin.position if fact.recovery else _hour_of(fact.origin.text)  # the last request stands
             same = (fact.kind, fact.code, fact.caused_by, fact.severity, when)

@@ -9,26 +9,24 @@ from typing import IO, NamedTuple
 
 from cudawhy.logs.compression import ZIP_MAGIC, compression_of, decompress
 from cudawhy.logs.encoding import SNIFF_SIZE, is_binary, searchable
+from cudawhy.logs.field_names import MESSAGE_KEYS
 from cudawhy.logs.folders import File, files_at, is_a_document, may_be_log
 from cudawhy.logs.own_reports import LARGEST_REPORT, is_report, opens_like_a_report
 from cudawhy.logs.stream import BLOCK_SIZE, MAX_NESTING, Reading, Stream
 from cudawhy.model.errors import InputError
 
 _NOTEBOOK = re.compile(rb'\s*\{.{0,4000}?"(?:cells|worksheets|nbformat)"\s*:', re.DOTALL)
-_SNAPSHOT = re.compile(rb'(?m)^[ \t]*\{\s*"(?:cudawhy_snapshot"\s*:|machine"\s*:\s*\{)')
+_SNAPSHOT = rb'(?m)^[ \t]*\{\s*"(?:cudawhy_snapshot"\s*:|machine"\s*:\s*\{)'
 _SHORT_REACH = 64 << 10  # for a snapshot that follows a log, in one of a folder's many files
 _LARGEST_SNAPSHOT = 32 << 20
-_RECORDING = re.compile(rb'(?<!\\)"(?:pg_config"\s*:\s*\{|profiling_name"\s*:)|[\x00-\x1f](?:pg_config|profiling_name)')
+_RECORDING = rb'(?<!\\)"(?:pg_config"\s*:\s*\{|profiling_name"\s*:)|[\x00-\x1f](?:pg_config|profiling_name)'
 _LARGEST_RECORDING = 64 << 20
 # Binary, and yet by its name a log, or an archive or a print-out of logs.
-_UNREADABLE_LOG = re.compile(r"(?i)(?:\.log|(?<!\ba)\.out|\.err|\.txt|\.journal|\.7z|\.rar|\.lz4)(?:\.\d+)?$")
-_JSON_EXPORT = re.compile(
-    rb'(?is)(?:[^\n]{0,300}\n){0,4}?\s*(?:\[\s*)*\{\s*".*(?:message|msg|payload|_raw|"(?:log|line|text|content|body|values))'
-)
-_CSV_EXPORT = re.compile(
-    rb'(?i)(?:[^\n]{0,300}\n){0,4}?(?:[^\n]{0,2000}[,;\t])? ?"?[\w@.]{0,20}'
-    rb'(?:message|msg|payload|_raw|log|line|text|content|body)"? ?[,;\t\r\n]'
-)
+_UNREADABLE_LOG = r"(?i)(?:\.log|(?<!\ba)\.out|\.err|\.txt|\.journal|\.7z|\.rar|\.lz4)(?:\.\d+)?$"
+_MESSAGE = "|".join(MESSAGE_KEYS).encode()
+_JSON_EXPORT = rb'\s*(?:\[\s*)*\{\s*"(?s:.*)(?<=[".@])(?:%b|values)' % _MESSAGE
+_CSV_EXPORT = rb'(?:[^\n]{0,2000}[,;\t])? ?"?[\w@.]{0,20}(?:%b)"? ?[,;\t\r\n]' % _MESSAGE
+_EXPORT = re.compile(rb"(?i)(?:[^\n]{0,300}\n){0,4}?(?:%b|%b)" % (_JSON_EXPORT, _CSV_EXPORT))  # below any title
 
 
 class Document(NamedTuple):
@@ -47,28 +45,25 @@ def documents_at(paths: str | Iterable[str], reading: Reading) -> Iterator[Input
 
 
 def documents_of(file: File, reading: Reading) -> Iterator[Document]:
+    path = file.path
+    reading.start_input()
     try:
-        yield from _in_file(file.path, reading, file.named)
+        with open(path, "rb", buffering=0) as opened:
+            reading.opened.append(path)
+            stream = Stream(reading.stored(path, _read(opened, path, reading)))
+            modified = os.fstat(opened.fileno()).st_mtime
+            for document in _unwrap(path, stream, reading, file.named, file=opened if opened.seekable() else None):
+                yield document._replace(modified=modified) if document.name == path else document
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         if file.named:
-            raise InputError(f"cannot read {file.path}: {reason}") from None
-        reading.leave_unread(file.path, f"cannot be read: {reason}")
+            raise InputError(f"cannot read {path}: {reason}") from None
+        reading.leave_unread(path, f"cannot be read: {reason}")
 
 
 def documents_in(name: str, blocks: Iterable[bytes], reading: Reading) -> Iterator[Document]:
     reading.start_input()
     return _unwrap(name, Stream(reading.stored(name, blocks, interruptible=False)), reading, named=True)
-
-
-def _in_file(path: str, reading: Reading, named: bool) -> Iterator[Document]:
-    reading.start_input()
-    with open(path, "rb", buffering=0) as file:
-        reading.opened.append(path)
-        stream = Stream(reading.stored(path, _read(file, path, reading)))
-        modified = os.fstat(file.fileno()).st_mtime
-        for document in _unwrap(path, stream, reading, named, file=file if file.seekable() else None):
-            yield document._replace(modified=modified) if document.name == path else document
 
 
 def _read(file: IO[bytes], name: str, reading: Reading) -> Iterator[bytes]:
@@ -84,8 +79,7 @@ def _unwrap(
     head = stream.peek(SNIFF_SIZE)
     compression = compression_of(head)
     is_tar = head[257:262] == b"ustar"
-    is_checkpoint = head.startswith(b"PK") and b"/data.pkl" in head[:512]
-    is_zip = head.startswith(ZIP_MAGIC) and not is_checkpoint
+    is_zip = head.startswith(ZIP_MAGIC) and b"/data.pkl" not in head[:512]  # which would be a checkpoint
     if (compression or is_tar or is_zip) and depth >= MAX_NESTING:
         reading.refuse(name, f"is packed more than {MAX_NESTING} levels deep. Unpack it first")
     elif compression:
@@ -94,8 +88,6 @@ def _unwrap(
     elif is_tar or is_zip:
         from cudawhy.logs.archives import tar_members, zip_members
 
-        if is_zip and file:
-            reading.stored_bytes = os.fstat(file.fileno()).st_size
         members = tar_members(stream, name, reading) if is_tar else zip_members(stream, file, name, reading)
         for member, blocks in members:
             if may_be_log(member):
@@ -104,21 +96,25 @@ def _unwrap(
                 reading.skipped.append(f"{name}/{member}")
     elif _is_recording(head):
         _set_recording_aside(name, stream, reading)
-    elif is_checkpoint or is_binary(head) or _only_nul(stream):
-        if named or _UNREADABLE_LOG.search(name):
-            reading.refuse(name, "is a binary file, not a log. Pass the text that the job printed")
-        else:
-            reading.skipped.append(name)
-    elif not head:
-        if named:
-            reading.notes.append(f"{name} is empty. Errors go to standard error: capture it too, with 2>&1.")
-    else:
+    elif head.startswith(ZIP_MAGIC) or is_binary(head) or _only_nul(stream):
+        why = "is a binary file, not a log. Pass the text that the job printed"
+        _pass_over(name, why, named or bool(re.search(_UNREADABLE_LOG, name)), reading)
+    elif head:
         yield from _text(name, Stream(searchable(stream, head)), reading, named)
+    elif named:
+        reading.notes.append(f"{name} is empty. Errors go to standard error: capture it too, with 2>&1.")
+
+
+def _pass_over(name: str, why: str, meant_as_a_log: bool, reading: Reading) -> None:
+    if meant_as_a_log:
+        reading.refuse(name, why)
+    else:
+        reading.skipped.append(name)
 
 
 def _is_recording(head: bytes) -> bool:
     opens_right = head[:1] == b"\x80" or head.lstrip(codecs.BOM_UTF8 + b" \t\r\n")[:1] == b"{"
-    return opens_right and _RECORDING.search(head) is not None
+    return opens_right and re.search(_RECORDING, head) is not None
 
 
 def _set_recording_aside(name: str, stream: Stream, reading: Reading) -> None:
@@ -150,10 +146,7 @@ def _text(name: str, stream: Stream, reading: Reading, named: bool) -> Iterator[
         stream.read(3)
     head = stream.peek(SNIFF_SIZE)
     if opens_like_a_report(head) and is_report(stream.peek(LARGEST_REPORT)):
-        if named:
-            reading.refuse(name, "is an answer of cudawhy's, not a log. Pass the log that it was made from")
-        else:
-            reading.skipped.append(name)
+        _pass_over(name, "is an answer of cudawhy's, not a log. Pass the log that it was made from", named, reading)
     elif not named and (is_a_document(name) or head.startswith(b"#!")):
         yield Document(name, stream, quoting=True)
     elif _is_recording(head):  # in UTF-16
@@ -162,7 +155,7 @@ def _text(name: str, stream: Stream, reading: Reading, named: bool) -> Iterator[
         yield from _around_snapshots(name, stream, reading)
     elif _NOTEBOOK.match(head) and (b'"cell_type"' in head or b'"nbformat"' in head or name.endswith(".ipynb")):
         yield from _cells(name, stream, reading)
-    elif _JSON_EXPORT.match(head) or _CSV_EXPORT.match(head):  # a first look, since a folder may hold thousands
+    elif _EXPORT.match(head):  # a first look, since a folder may hold thousands
         from cudawhy.logs.exports import exported_log
 
         yield Document(*exported_log(name, stream, reading))
@@ -181,7 +174,7 @@ def _cells(name: str, stream: Stream, reading: Reading) -> Iterator[Document]:
 
 def _snapshot_start(stream: Stream, reach: int = BLOCK_SIZE) -> int | None:
     head = stream.peek(reach)
-    opening = _SNAPSHOT.search(head) if b'"cudawhy_snapshot"' in head else None
+    opening = re.search(_SNAPSHOT, head) if b'"cudawhy_snapshot"' in head else None
     return opening.start() if opening else None
 
 

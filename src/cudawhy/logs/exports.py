@@ -9,12 +9,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
-from cudawhy.logs.json_lines import HOST_KEYS, LEVEL_KEYS, RANK_KEYS
+from cudawhy.logs.field_names import HOST_KEYS, LEVEL_KEYS, LOG_MESSAGE_KEYS, MESSAGE_KEYS, RANK_KEYS, TIME_KEYS
 from cudawhy.logs.stream import BLOCK_SIZE, Reading, Stream
 
-# Best first. A name counts without its group, so `@message` and `jsonPayload.message` are both `message`.
-_MESSAGE_KEYS = ("message", "textpayload", "log", "msg", "_raw", "logmessage", "line", "content", "body", "text")
-_TIME_KEYS = ("timestamp", "tsns", "_time", "time", "timegenerated", "date", "datetime", "ts", "asctime")
 _HEAD, _END = 256 << 10, 8 << 10
 _TITLE_ROWS, _ROWS_COMPARED = 4, 200
 _LARGEST_RECORD, _LARGEST_REVERSED = 16 << 20, 256 << 20
@@ -87,6 +84,7 @@ def _blocks(rows: Iterable[_Row]) -> Iterator[bytes]:
 
 
 def _key(name: str) -> str:
+    """Without its group, so `@message` and `jsonPayload.message` are both `message`."""
     return name.strip().lower().rpartition(".")[2].lstrip("@")
 
 
@@ -101,7 +99,7 @@ def _row(line: int, message: str, fields: Fields, one_line: bool) -> _Row:
     lines = [message] if one_line else message.split("\n")
     wrapped = labels or (one_line and "\n" in message)
     text = "\n".join(json.dumps({"log": one, **labels}, ensure_ascii=False) for one in lines) if wrapped else message
-    return _Row(line, text, _first_of(_TIME_KEYS, fields) or "0")
+    return _Row(line, text, _first_of(TIME_KEYS, fields) or "0")
 
 
 def _csv_rows(blocks: Iterable[bytes]) -> Iterator[_Row]:
@@ -109,8 +107,8 @@ def _csv_rows(blocks: Iterable[bytes]) -> Iterator[_Row]:
     for start, line in enumerate(islice(lines, _TITLE_ROWS + 1), 1):
         delimiter = max(",;\t", key=line.count)
         names = [_key(name.strip('"\r\n ')) for name in line.split(delimiter)]
-        column = next((names.index(key) for key in _MESSAGE_KEYS if key in names), None)
-        telling = not {*_TIME_KEYS, *_MESSAGE_KEYS[:5]}.isdisjoint(names)  # a data set too has a column `text`
+        column = next((names.index(key) for key in MESSAGE_KEYS if key in names), None)
+        telling = not {*TIME_KEYS, *LOG_MESSAGE_KEYS}.isdisjoint(names)
         if column is not None and telling and (len(names) > 1 or start == 1):
             break
         yield _Row(start, line.rstrip("\n"))
@@ -162,14 +160,14 @@ def _json_rows(blocks: Iterable[bytes]) -> Iterator[_Row]:
                     break  # its end is in the next block
                 value, end = None, start
             fields = _fields(value)
-            message = _first_of(_MESSAGE_KEYS, fields)
-            if not (message and _first_of(_TIME_KEYS, fields)):
+            message = _first_of(MESSAGE_KEYS, fields)
+            if not (message and _first_of(TIME_KEYS, fields)):
                 search_from = start + 1
                 continue
             if not _BETWEEN_RECORDS.fullmatch(text, at, start):
                 yield _Row(line, text[at:start].rstrip())
             line += text.count("\n", at, start)
-            place = re.compile(rf'(?i){"|".join(key for key in _MESSAGE_KEYS if fields.get(key))}"\s*:')
+            place = re.compile(rf'(?i){"|".join(key for key in MESSAGE_KEYS if fields.get(key))}"\s*:')
             found = place.search(text, start, end)
             yield _row(line + text.count("\n", start, found.start() if found else start), message, fields, True)
             line += text.count("\n", start, end)
@@ -192,8 +190,8 @@ def _fields(value: object, depth: int = 0) -> Fields:
             for member in value.values():
                 fields |= _fields(member, depth + 1) if isinstance(member, dict) else {}
             fields |= {_key(name): str(one) for name, one in value.items() if isinstance(one, str | int | float)}
-            traces = [text for key, text in fields.items() if "\n" in text.strip() and key not in _MESSAGE_KEYS]
+            traces = [text for key, text in fields.items() if "\n" in text.strip() and key not in MESSAGE_KEYS]
             if traces and not depth:  # as under `exception` or `stack_trace`
-                fields["message"] = "\n".join([_first_of(_MESSAGE_KEYS, fields), *traces])
+                fields["message"] = "\n".join([_first_of(MESSAGE_KEYS, fields), *traces])
             return fields
     return {}

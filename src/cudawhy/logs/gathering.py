@@ -1,22 +1,21 @@
 """Reads all the inputs: a few one after another, and a crowd of files side by side."""
 
+import copyreg
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from operator import attrgetter
+from typing import get_args
 
-from cudawhy.logs.collect import Collector, Harvest, prepare_for_a_crowd
+from cudawhy.logs.collect import Collector, prepare_for_a_crowd
 from cudawhy.logs.documents import Document, Input, documents_of
 from cudawhy.logs.folders import File
 from cudawhy.logs.stream import MAX_MEMBERS, Reading
+from cudawhy.model.facts import Fact, Frame, Origin
 
 _CROWD_FILES, _CROWD_BYTES = 64, 2 << 20
 _LARGE_SHARE = 8
 _BATCH = 16
-_LOGS_PER_BATCH = _BATCH * (MAX_MEMBERS + 1)
-
-
-class _Batch(NamedTuple):
-    first_log: int
-    files: Sequence[File]
+_QUOTING = "shows an error, but is a document or a script. Name it to have it read as a log"
+_LOGS_PER_FILE = MAX_MEMBERS + 1
 
 
 def gathered(inputs: Iterable[Input], reading: Reading) -> Collector:
@@ -33,9 +32,7 @@ def gathered(inputs: Iterable[Input], reading: Reading) -> Collector:
             _add_files(one, collector, reading)
     for name, holds_an_error in collector.documents.items():
         if holds_an_error:
-            reading.leave_unread(
-                name, "shows an error, but is a document or a script. Name it to have it read as a log"
-            )
+            reading.leave_unread(name, _QUOTING)
         else:
             reading.skipped.append(name)
     if collector.folded:
@@ -54,23 +51,23 @@ def _add_files(files: Sequence[File], collector: Collector, reading: Reading) ->
 
 
 def _add_crowd(files: Sequence[File], collector: Collector, reading: Reading) -> None:
-    from cudawhy.logs.workers import results_of
+    from cudawhy.logs.workers import in_processes
 
-    def read(batch: _Batch) -> tuple[Harvest, Reading]:
+    def read(start: int) -> tuple[Collector, Reading]:
+        part = Collector(first_log + start * _LOGS_PER_FILE, in_a_crowd=True)
         own = Reading(interrupted=reading.interrupted)
-        part = Collector(batch.first_log, in_a_crowd=True)
-        _add_files(batch.files, part, own)
-        return part.harvest(), own.detached()
+        _add_files(files[start : start + _BATCH], part, own)
+        return part, own.detached()
 
     prepare_for_a_crowd()
-    starts = range(0, len(files), _BATCH)
-    first = collector.reserve(len(starts) * _LOGS_PER_BATCH)
-    batches = [_Batch(first + index * _LOGS_PER_BATCH, files[at : at + _BATCH]) for index, at in enumerate(starts)]
-    for batch, (harvest, own) in zip(batches, results_of(read, batches), strict=True):
-        collector.absorb(harvest)
+    for kind in (Origin, Frame, *get_args(Fact)):  # twice as fast as a frozen dataclass's own way
+        copyreg.pickle(kind, lambda one: (type(one), attrgetter(*one.__match_args__)(one)))
+    first_log, starts = collector.reserve(len(files) * _LOGS_PER_FILE), range(0, len(files), _BATCH)
+    for start, (part, own) in zip(starts, in_processes(read, starts), strict=True):
+        collector.absorb(part)
         reading.absorb(own)
-        reading.on_progress(batch.files[-1].path, sum(file.size for file in batch.files))
+        batch = files[start : start + _BATCH]
+        reading.on_progress(batch[-1].path, sum(file.size for file in batch))
         if reading.interrupted():
-            for later in batches[batches.index(batch) + 1 :]:
-                _add_files(later.files, collector, reading)  # which only names them
+            _add_files(files[start + _BATCH :], collector, reading)  # which only names them
             break

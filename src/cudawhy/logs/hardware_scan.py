@@ -1,4 +1,4 @@
-"""The scan of a long log, with what it must also keep of the tools that report on hardware.
+"""What the scan of a long log must also keep of the tools that report on hardware.
 
 Their lines differ in nothing but digits, and the digits are the message: a count, a GPU, a host. Many mean nothing
 without a heading far above them.
@@ -11,23 +11,22 @@ from itertools import pairwise
 from operator import itemgetter
 
 from cudawhy.logs.encoding import decode
-from cudawhy.logs.lines import clean_lines
+from cudawhy.logs.lines import DIGITS, clean_lines
 from cudawhy.logs.readers import node_status
 from cudawhy.logs.readers.smi_csv import COLUMN_TRIGGERS, Header, gpu_in, header_in, messages_for
-from cudawhy.logs.scan import DIGITS, TAIL, Scan, Window
-from cudawhy.logs.search import Searched, Searcher
 
 Span = tuple[Hashable, int, int]  # the first with each key is kept
 
+_REPORT_REACH = 32 << 10  # from a value up to its heading
 _MOST_OF_A_KIND = 2048
 _MOST_ROWS_REMEMBERED = 50_000
 _QUERY_ENDED = 8  # blocks without a row
 _MOST_FALSE_ROWS = 500  # lines of one block that look like rows, and are not
 _VALUE = re.compile(rb"[ \"]*(?:\d+|0x\w+|[0-9A-F:]{10,}\.\d|\[[\w /]*\]|[A-Z][\w /]*)(?:\\n)?\"?\r?$")
-# The scan itself keeps each GPU's first line of each code. That is enough for the codes that come in floods.
+# For the codes that come in floods, the first line of each GPU is enough. The grave ones count on each host.
 _GRAVE_XID = re.compile(rb"Xid \(([^)\n]{0,50})\): (?!(?:13|31|43|45),)(\d+)(?![^\n]{0,90}Nonfatal)([^\n]{0,200})")
 _GRAVITY = re.compile(rb"Fatal|RST: Yes|to 0x\w+")
-_EARLIER_XID = re.compile(rb"caused by previous Xid \d+")
+_ANY_XID = (re.compile(rb"Xid \([^)\n]{0,40}\): \d+"), re.compile(rb"caused by previous Xid \d+"))
 _TABLE_ROW = re.compile(rb":([0-9A-F]{2}:[0-9A-F]{2}\.\d) +\S+ \| +(\S)")
 _GPU_HEADING = re.compile(rb"(?:GPU |gpu id=\\?\")[0-9A-F]{4,8}:[0-9A-F:]{5}")
 _REPORT_VALUES = (
@@ -39,35 +38,32 @@ _GPU_RESOURCE = re.compile(rb"(nvidia\.com/[\w.-]+)\\?\"?: *\\?[\"']?(\d+)")
 _ONE_LIST = 3000  # from a node's capacity to what it offers
 
 
-class HardwareScan(Scan):
-    def __init__(self, searcher: Searcher, thrifty: bool, brief_from: int) -> None:
-        super().__init__(searcher, thrifty, brief_from)
+class HardwareLines:
+    def __init__(self) -> None:
         self._before, self._met_before = b"", set[str]()
         self._keys: dict[object, set[Hashable]] = {}
         self._query: tuple[Header, list[int]] | None = None
         self._rows: set[Hashable] = set()
-        self._blocks_without_rows = 0
+        self._false_rows = self._blocks_without_rows = 0
 
-    def _windows(self, searched: Searched) -> Iterator[Window]:
-        yield from super()._windows(searched)
-        met = {self._searcher.triggers[trigger].decode() for trigger in {hit[0] for hit in searched.hits}}
+    def spans(self, block: bytes, met: set[str]) -> Iterator[tuple[int, int]]:
+        """`met` are the triggers in this block."""
         near = met | self._met_before  # a report may begin in the block before
         finders = [finder for finder, triggers in _FINDERS if not near.isdisjoint(triggers)]
         finders += [self._query_rows] if self._query or not met.isdisjoint(COLUMN_TRIGGERS) else []
-        data, shift = self._before + searched.block if finders else b"", len(self._before)
+        data, shift = self._before + block if finders else b"", len(self._before)
         for finder in finders:
             keys = self._keys.setdefault(finder.__name__, set())
             for key, start, end in finder(data):
                 if key not in keys and len(keys) < _MOST_OF_A_KIND:
                     keys.add(key)
-                    yield Window(
-                        max(data.rfind(b"\n", max(start - 300, 0), start + 1), start - 300) - shift, end - shift
-                    )
-        self._before, self._met_before = searched.block[-TAIL:], met
+                    yield max(data.rfind(b"\n", max(start - 300, 0), start + 1), start - 300) - shift, end - shift
+        self._before, self._met_before = block[-_REPORT_REACH:], met
 
     def _query_rows(self, data: bytes) -> Iterator[Span]:
-        """Each header, and the first row in which a GPU shows each fault. A row is parsed only if its cells are new."""
-        end, rows, false_rows, latest = -1, 0, 0, (0, 0)
+        """Each header, and the first row in which a GPU shows each fault."""
+        end, latest, self._false_rows = -1, (0, 0), 0
+        self._blocks_without_rows += 1
         marks = "|".join(map(re.escape, COLUMN_TRIGGERS)).encode()
         headers = {data.rfind(b"\n", 0, mark.start()) + 1 for mark in re.finditer(marks, data)}
         for raw in data.split(b"\n"):
@@ -79,21 +75,27 @@ class HardwareScan(Scan):
                     self._rows.clear()
                 self._query, latest = (header, _places(header, raw)), (start, end)
                 yield tuple(header.columns), start, end
-            elif self._query and len(cells := raw.split(b",")) >= -self._query[1][0]:
-                header, places = self._query
-                if (told := itemgetter(*places)(cells)) in self._rows:
-                    rows += 1
-                elif _are_values([cells[place] for place in places], header) and false_rows < _MOST_FALSE_ROWS:
-                    if row := header.row(_shown(raw)):
-                        self._rows.add(told)
-                        for key in messages_for(row):
-                            yield ("header of", gpu_in(row), key), *latest  # as queries may take turns
-                            yield (gpu_in(row), key), start, end
-                    rows, false_rows = rows + bool(row), false_rows + (not row)
-        self._blocks_without_rows = 0 if rows else self._blocks_without_rows + 1
+            elif self._query:
+                for fault in self._faults_in(raw, *self._query):
+                    yield ("header of", fault), *latest  # as queries may take turns
+                    yield fault, start, end
         self._query = self._query if self._blocks_without_rows < _QUERY_ENDED else None
         if len(self._rows) > _MOST_ROWS_REMEMBERED:
             self._rows.clear()
+
+    def _faults_in(self, raw: bytes, header: Header, places: list[int]) -> list[tuple[str | None, str]]:
+        """A row is parsed only if its cells are new."""
+        if len(cells := raw.split(b",")) < -places[0]:
+            return []
+        if (told := itemgetter(*places)(cells)) in self._rows:
+            self._blocks_without_rows = 0
+        elif self._false_rows < _MOST_FALSE_ROWS and _are_values([cells[place] for place in places], header):
+            if row := header.row(_shown(raw)):
+                self._rows.add(told)
+                self._blocks_without_rows = 0
+                return [(gpu_in(row), key) for key in messages_for(row)]
+            self._false_rows += 1
+        return []
 
 
 def _are_values(cells: list[bytes], header: Header) -> bool:
@@ -114,18 +116,19 @@ def _places(header: Header, raw: bytes) -> list[int]:
     return [place - len(header.columns) - after for place in header.telling]
 
 
-def _xids(data: bytes) -> Iterator[Span]:
+def _grave_xids(data: bytes) -> Iterator[Span]:
     for xid in _GRAVE_XID.finditer(data):
         prefix = data[max(xid.start() - 120, 0) : xid.start()].rpartition(b"\n")[2]
         # A journal has the host before "kernel:", and pdsh has it first.
-        host = (prefix.partition(b" kernel:")[0] if b" kernel:" in prefix else prefix[: prefix.find(b": ")]).split()[
-            -1:
-        ]
-        key = (*filter(lambda word: word[:1].isalpha(), host), xid[1], xid[2], *_GRAVITY.findall(xid[3]))
-        yield key, xid.start(), xid.end() + 1
-    for cause in set(_EARLIER_XID.findall(data)):
-        if found := re.search(cause + rb"\b", data):
-            yield cause, found.start(), found.end() + 1
+        lead = prefix.partition(b" kernel:")[0] if b" kernel:" in prefix else prefix[: prefix.find(b": ")]
+        host = [word for word in lead.split()[-1:] if word[:1].isalpha()]
+        yield (*host, xid[1], xid[2], *_GRAVITY.findall(xid[3])), xid.start(), xid.end() + 1
+
+
+def _first_xids(data: bytes) -> Iterator[Span]:
+    for text in dict.fromkeys(text for pattern in _ANY_XID for text in pattern.findall(data)):
+        if found := re.search(re.escape(text) + rb"\b.{0,300}", data):
+            yield text, found.start(), found.end() + 1
 
 
 def _table_rows(data: bytes) -> Iterator[Span]:
@@ -139,7 +142,7 @@ def _report_values(data: bytes) -> Iterator[Span]:
     starts = [heading.start() for heading in headings]
     for value in (value for pattern in _REPORT_VALUES for value in pattern.finditer(data)):
         index = bisect_right(starts, value.start()) - 1
-        if index >= 0 and value.start() - starts[index] < TAIL:
+        if index >= 0 and value.start() - starts[index] < _REPORT_REACH:
             label = data[max(value.start() - 60, 0) : value.start(1)].translate(None, DIGITS)
             # A count that keeps rising gives few keys, and a state is told by what follows it too.
             size = (value[1][:1], len(value[1])) if value[1].isdigit() else value[1]
@@ -152,12 +155,13 @@ def _nodes(data: bytes) -> Iterator[Span]:
     counts = sorted(_GPU_RESOURCE.finditer(data), key=lambda count: count[1])
     for one, other in pairwise(counts):
         if one[1] == other[1] and one[2] != other[2] and other.start() - one.start() < _ONE_LIST:
-            start = max(one.start() - TAIL + _ONE_LIST, 0)
+            start = max(one.start() - _REPORT_REACH + _ONE_LIST, 0)
             yield hash(data[start : other.end()]), start, other.end() + 100
 
 
 _FINDERS = (
-    (_xids, ("xid (",)),
+    (_grave_xids, ("xid (",)),
+    (_first_xids, ("xid (",)),
     (_table_rows, ("nvidia-smi ",)),
     (_report_values, ("uncorrectable", "nvsmi log")),
     (_nodes, node_status.TRIGGERS),

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-_MESSAGE_KEYS = frozenset({"log", "message", "msg", "textpayload", "text", "line", "body", "data", "content", "event"})
-HOST_KEYS = frozenset({"host", "hostname", "_hostname", "node", "node_name", "nodename", "source_hostname"})
-LEVEL_KEYS = frozenset({"level", "levelname", "severity"})
-RANK_KEYS = frozenset({"rank", "global_rank"})
+from cudawhy.logs.field_names import HOST_KEYS, LEVEL_KEYS, MESSAGE_KEYS, RANK_KEYS
+
+_MESSAGE_KEYS = {*MESSAGE_KEYS, "data", "event"}  # too vague to mark an export's column
 _MAX_DEPTH = 12
 # A member or an element on a line of its own, as in an indented document.
 _STRING_LINE = re.compile(r'\s*(?:"([\w@./ -]+)"\s*:\s*)?"(.*?)(?:",?)?\s*$')
@@ -15,14 +15,14 @@ _ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|(["\\/nrt]))')
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 
 
+@dataclass
 class Record:
     """The text of one line of JSON, with the place and level that its other fields give."""
 
-    def __init__(self, text: str = "") -> None:
-        self.text = text
-        self.host: str | None = None
-        self.rank: int | None = None
-        self.warning = False
+    text: str = ""
+    host: str | None = None
+    rank: int | None = None
+    warning: bool = False
 
 
 def unwrap(line: str) -> Record | None:

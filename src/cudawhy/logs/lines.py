@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from cudawhy.model.text import without_controls
 
+DIGITS = b"0123456789"
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _ISO_TIME = rf"\d{{4}}[-/]\d\d[-/]\d\d[T ]{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d)?"
 _PREFIX = re.compile(
@@ -33,16 +35,15 @@ _HAS_FORUM_ESCAPES = re.compile(r"\\[\[\]`<>*]|(?<![\\\w.-])[\w./-]{1,80}\\_")
 _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|nbsp|#\d{2,4}|#x[0-9a-fA-F]{2,4});")
 # Colour codes whose escape byte was lost or spelled out on the way.
 _SPELLED_COLOUR = re.compile(r"(?:\^\[|\\033|\\x1b|\\u001b|#033|\ufffd|\u2190|\u241b)?\[\d{1,2}(?:;\d{1,3}){0,5}m")
-_PLAIN = str.maketrans(
-    {
-        **dict.fromkeys("\u2018\u2019", "'"),
-        **dict.fromkeys("\u201c\u201d\u201e", '"'),
-        **dict.fromkeys("\u2013\u2014\u2212", "-"),
-        **dict.fromkeys("|\u2502\u2503", " "),  # table and box borders
-        "\uff1a": ":",
-        "\uff0c": ",",
-    }
-)
+_COLOUR_CODE = re.compile(r"\[\d[\d;]*m")  # far quicker to look for
+_PLAIN = {
+    **dict.fromkeys("\u2018\u2019", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e", '"'),
+    **dict.fromkeys("\u2013\u2014\u2212", "-"),
+    **dict.fromkeys("|\u2502\u2503", " "),  # table and box borders
+    "\uff1a": ":",
+    "\uff0c": ",",
+}
 
 
 class Line(NamedTuple):
@@ -63,14 +64,15 @@ class Line(NamedTuple):
 
 
 def clean_lines(text: str, first_number: int) -> Iterator[Line]:
-    rows = without_controls(text).split("\n")
+    printable = text.replace("\n", "").replace("\r", "").replace("\t", "").isprintable()
+    rows = (text if printable else without_controls(text)).split("\n")
     if len(rows) == 1 and "\r" in text:  # the line ends of old Macs
         rows = rows[0].split("\r")
     records = [(number, *_unwrapped(row)) for number, row in _rejoined(rows, first_number)]
     escaped = any("\\" in row and _HAS_FORUM_ESCAPES.search(row) for _, row, *_ in records)
     for number, row, rank, host, warning in records:
         for shown in row.splitlines():  # a progress bar redraws itself after carriage returns
-            line = _cleaned(number, shown, escaped, rank, host, warning)
+            line = _cleaned(number, shown, _unescaped(shown, escaped), rank, host, warning)
             if line.text:
                 yield line
 
@@ -84,16 +86,17 @@ def _unwrapped(row: str) -> tuple[str, int | None, str | None, bool]:
     return row, None, None, False
 
 
-def _cleaned(number: int, shown: str, escaped: bool, rank: int | None, host: str | None, warning: bool) -> Line:
-    text = shown
+def _unescaped(text: str, of_a_forum: bool) -> str:
     if "&" in text and _ENTITY.search(text):
         import html
 
         text = without_controls(html.unescape(html.unescape(text)))
-    if escaped:
+    if of_a_forum:
         text = _FORUM_ESCAPE.sub(r"\1", text)
-    if "m" in text and "[" in text:
-        text = _SPELLED_COLOUR.sub("", text)
+    return _SPELLED_COLOUR.sub("", text) if _COLOUR_CODE.search(text) else text
+
+
+def _cleaned(number: int, shown: str, text: str, rank: int | None, host: str | None, warning: bool) -> Line:
     start, task, local_rank, pid = 0, None, None, None
     for _ in range(_MAX_PREFIXES):
         if not (prefix := _PREFIX.match(text, start)):
@@ -115,8 +118,8 @@ def _cleaned(number: int, shown: str, escaped: bool, rank: int | None, host: str
             else:
                 host = prefix[field]
     text = text[start:]
-    if "|" in text or not text.isascii():
-        text = text.translate(_PLAIN)
+    for mark in "|" if text.isascii() else _PLAIN:  # translate() is ten times slower outside ASCII
+        text = text.replace(mark, _PLAIN[mark])
     guess = rank if rank is not None else task if local_rank is None or host else local_rank
     return Line(number, shown, " ".join(text.split()), guess, host, warning, rank is not None, task, local_rank, pid)
 
@@ -127,12 +130,13 @@ def _rejoined(rows: list[str], first_number: int) -> Iterator[tuple[int, str]]:
     lengths = Counter(len(row) for row in rows if not row.endswith(("|", "+", "\u2502", "=", "-", "*")))
     width = max(lengths, default=0)
     nearly_full = sum(lengths[length] for length in range(width - 6, width))
-    wrapped = 40 <= width <= 240 and lengths[width] >= (1 if width == 80 else 2) + 2 * nearly_full
+    if not (40 <= width <= 240 and lengths[width] >= (1 if width == 80 else 2) + 2 * nearly_full):
+        yield from enumerate(rows, first_number)
+        return
     parts: list[str] = []
-    for index, row in enumerate(rows):
+    for index, (row, following) in enumerate(pairwise([*rows, ""])):
         parts.append(row)
-        following = rows[index + 1] if index + 1 < len(rows) else ""
-        if not (wrapped and len(row) == width and following) or _starts_a_line(following, parts[0]):
+        if len(row) != width or not following or _starts_a_line(following, parts[0]):
             yield first_number + index - len(parts) + 1, "".join(parts)
             parts = []
 

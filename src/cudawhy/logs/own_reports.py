@@ -9,11 +9,11 @@ _CHECKSUM = re.compile(rb"(?<=\()checksum [0-9a-f]{8}(?=\))")
 _HTML = rb"<!doctype html>\s*<html lang=.{0,600}?<title>cudawhy: "
 _JSON = rb'\{\s*"schema": ?\d+,\s*"findings": ?\['
 _MARKDOWN = rb"(?:#{1,3} |\*\*|nothing found: )"
-_VERDICT = (
+_HEADLINE = (
     rb"(?:[a-z]+(?:-[a-z]+)+ \((?:certain|likely|possible)\)|nothing found|no GPU failure|unexplained"
     rb"|undecided|no verdict)"
 )
-_TEXT = _VERDICT + rb": |works: "
+_TEXT = _HEADLINE + rb": |works: "
 _PORT = rb"[a-z ]{0,20}port[a-z ]{0,20}: "
 _SIGNATURE = rb"\n\r?\n\*?Made by cudawhy \d[^\n]{0,300}\s*\Z"
 # Below its headline and a cluster's sentence, which may wrap, every line of a text answer has one of these forms.

@@ -7,6 +7,8 @@ one exception that differs from a thousand others would be missed.
 import re
 from collections.abc import Iterator, Mapping
 
+from cudawhy.logs.lines import DIGITS
+
 # Each is the case-sensitive text of a message that shows a rank waiting, starting or leaving.
 _ENDINGS = (
     b"Watchdog caught collective operation timeout",
@@ -32,9 +34,8 @@ _MAX_LOOKED_AT = 400_000
 _MAX_KEPT = 24 << 20
 _MAX_NEW_ERRORS = 200
 _PATIENCE = 300  # with a word that turns out to stand on every line
-_DIGITS = b"0123456789"
 _SPEAKER = re.compile(
-    rb"^ *\d+: |\[(?:[Rr]ank|default) ?\d+\]|[\w.-]+:\d+:|pid[=:] ?\d+|process \d+|\[\d+,\d+\]|\[pod/[^\]]+"
+    rb"^ *\d+: |\[(?:[Rr]ank|default) ?\d+\]|(?<![\w.-])[\w.-]+:\d+:|pid[=:] ?\d+|process \d+|\[\d+,\d+\]|\[pod/[^\]]+"
     rb"|tasks? [\d,-]+|^[\w.-]+: |(?i:rank)[=: ]+\d+"
 )
 
@@ -74,7 +75,7 @@ class RollCall:
         shape = b""
         if literal.endswith((b"Error: ", b"Exception: ")):
             shape = line[: line.find(literal)].rpartition(b" ")[2] + message.partition(b"\n")[0]
-            shape = shape.translate(None, _DIGITS)
+            shape = shape.translate(None, DIGITS)
             if shape not in self._errors:
                 if len(self._errors) >= _MAX_NEW_ERRORS:
                     return None

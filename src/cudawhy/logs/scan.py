@@ -1,15 +1,16 @@
 """Picks the parts of a long log that are worth decoding: both ends, and the text around each trigger."""
 
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from cudawhy.logs.hardware_scan import HardwareLines
+from cudawhy.logs.lines import DIGITS
 from cudawhy.logs.roll_call import GATES, RollCall
 from cudawhy.logs.search import Searched, Searcher
 
-_HEAD, TAIL = 16 << 10, 32 << 10
+_HEAD, _TAIL = 16 << 10, 32 << 10
 _BEFORE, _AFTER = 6 << 10, 2 << 10  # frames stand before an error, and detail after it
 _THRIFTY_HEAD, _THRIFTY_TAIL, _THRIFTY_BEFORE = 256, 1 << 10, 400
 _LINE_REACH = 300
@@ -20,9 +21,6 @@ _WITH_CONTEXT, _WITHOUT_CONTEXT, _LATEST = 3, 128, 3
 _SHAPES_PER_TRIGGER = 48
 _LINES_PER_TRIGGER = 512
 _MAX_KEPT = 12 << 20
-DIGITS = b"0123456789"
-# Xid lines differ in nothing but digits, and those are the message.
-_XID = re.compile(rb"Xid \(([^)\n]{0,40})\): (\d+)")
 
 
 class Excerpt(NamedTuple):
@@ -46,11 +44,11 @@ class Scan:
         self._brief_from = brief_from
         self.roll_call = RollCall()
         self._thrifty = thrifty
-        self._head, self._tail = (_THRIFTY_HEAD, _THRIFTY_TAIL) if thrifty else (_HEAD, TAIL)
+        self._head, self._tail = (_THRIFTY_HEAD, _THRIFTY_TAIL) if thrifty else (_HEAD, _TAIL)
         self.folded = False  # some repeats of a message were passed over
         self._searcher = searcher
         self._shapes: defaultdict[int, Counter[bytes]] = defaultdict(Counter)
-        self._xids: set[tuple[bytes, bytes]] = set()
+        self._hardware = HardwareLines()
         self._kept: list[Excerpt] = []
         self._kept_bytes = 0
         self._latest: dict[int, deque[Excerpt]] = {}
@@ -72,7 +70,7 @@ class Scan:
             self._cut(windows, before, current, after)
             self._line += current.newlines
             self._offset += len(block)
-            before, current = block[-TAIL:], following
+            before, current = block[-_TAIL:], following
         return _merged(sorted(chain(self._kept, *self._latest.values())))
 
     def _windows(self, searched: Searched) -> Iterator[Window]:
@@ -103,13 +101,7 @@ class Scan:
             latest[trigger] = end
         for trigger, end in latest.items():
             yield Window(self._context_from(block, end - _LINE_REACH, end), end + _AFTER, trigger)
-        if any(b"xid" in self._searcher.triggers[trigger] for trigger in latest):
-            for address, code in set(_XID.findall(block)) - self._xids:
-                if len(self._xids) < 4096:
-                    self._xids.add((address, code))
-                    line = re.search(re.escape(b"Xid (%b): %b" % (address, code)) + rb"\b", block)
-                    at = line.start() if line else 0
-                    yield Window(at - _LINE_REACH, at + _LINE_REACH)
+        yield from (Window(*span) for span in self._hardware.spans(block, set(map(bytes.decode, firsts))))
 
     def _context_from(self, block: bytes, line_start: int, end: int) -> int:
         framed = end < _AFTER or block.find(b".py", end - _AFTER, end) >= 0

@@ -1,12 +1,9 @@
 """Finds trigger literals in raw bytes, whatever their case, and also where a line end breaks one."""
 
-import os
-import queue
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
 Hit = tuple[int, int]  # the trigger's index, and the offset of its end
@@ -16,7 +13,7 @@ _FLOOD = 400
 # After so many floods in one log, the first and last hit of each trigger are all that a flood reports.
 _FLOODS_IN_DETAIL = 8
 _SEAM = 128  # longer than any trigger
-_THREADS = min(os.cpu_count() or 1, 4)
+_UNTHREADED = 16  # blocks, which are searched in the time that importing an executor takes
 
 
 class Searched(NamedTuple):
@@ -39,82 +36,46 @@ class Searcher:
 
             self._hyperscan = hyperscan
 
-    def prepare(self) -> None:
+    def prepare(self, once: bool) -> None:
+        """Compiles what `present_in` needs, or else what `search` does."""
         if self._hyperscan:
-            self._database(once=False)
+            self._database(once)
 
-    def present_in(self, text: bytes) -> set[bytes]:
-        hits = self._scan(text, _FLOOD)
-        return {self.triggers[trigger] for trigger, _ in (hits if len(hits) < _FLOOD else self._scan(text, None))}
+    def present_in(self, text: bytes) -> list[int]:
+        return [trigger for trigger, _ in self._scan(text, None)]
 
     def search(self, blocks: Iterable[bytes], threaded: bool = True) -> Iterator[Searched]:
         """Hyperscan works without the GIL, so blocks are searched side by side while the next are read."""
         self._floods = 0
-        blocks = iter(blocks)
-        previous = next(blocks, b"")
-        yield self._search(b"", previous)
-        for block in () if threaded else blocks:
-            yield self._search(previous[-_SEAM:], block)
-            previous = block
-        if (second := next(blocks, None)) is None:
-            return
-        # Plain threads, since importing concurrent.futures takes as long as searching 50 MB.
-        work: queue.SimpleQueue[tuple[bytes, bytes, queue.SimpleQueue[Searched | Exception]] | None] = (
-            queue.SimpleQueue()
-        )
-        pending: deque[queue.SimpleQueue[Searched | Exception]] = deque()
+        pairs = pairwise(chain([b""], blocks))
+        yield from map(self._search, islice(pairs, _UNTHREADED if threaded else None))
+        for pair in pairs:
+            from cudawhy.logs.workers import in_threads
 
-        def serve() -> None:
-            while job := work.get():
-                try:
-                    job[2].put(self._search(job[0], job[1]))
-                except Exception as error:
-                    job[2].put(error)
+            yield from in_threads(self._search, chain([pair], pairs))
 
-        def oldest() -> Searched:
-            result = pending.popleft().get()
-            if isinstance(result, Exception):
-                raise result
-            return result
-
-        for _ in range(_THREADS):
-            threading.Thread(target=serve, daemon=True).start()
-        try:
-            for block in chain([second], blocks):
-                pending.append(queue.SimpleQueue())
-                work.put((previous[-_SEAM:], block, pending[-1]))
-                previous = block
-                if len(pending) > 2 * _THREADS:
-                    yield oldest()
-            while pending:
-                yield oldest()
-        finally:
-            for _ in range(_THREADS):
-                work.put(None)
-
-    def _search(self, tail: bytes, block: bytes) -> Searched:
+    def _search(self, pair: tuple[bytes, bytes]) -> Searched:
+        previous, block = pair
         detailed = self._floods < _FLOODS_IN_DETAIL
         limit = _FLOOD if detailed else _FLOOD // 8
         # replace() jumps between newlines with memchr, four times as fast as count().
         joined = block.replace(b"\n", b"")
         newlines = len(block) - len(joined)
-        found = self._scan(joined.replace(b"\r", b""), limit)
-        hits = self._scan(block, limit) if found else []
-        wrapped = _wrapped(block, found, hits) if len(found) != len(hits) else []
-        flooded = len(hits) >= limit
+        joined = joined.replace(b"\r", b"")
+        found = self._scan(joined, limit)
+        flooded = len(found) >= limit
+        hits = [] if flooded else list(_placed(found, block, len(joined)))
         if flooded:
             self._floods += 1
-            hits = hits if detailed else []
+            hits = self._scan(block, limit) if detailed else []
             for trigger, end in self._scan(block, None):
                 literal = block[end - len(self.triggers[trigger]) : end]
                 hits += [(trigger, end), (trigger, block.rfind(literal) + len(literal))]
             hits = sorted(set(hits), key=lambda hit: hit[1])
-        tail = _joined(tail)
-        seam = self._scan(tail + _joined(block[:_SEAM]), _FLOOD)
-        astride = [
-            (trigger, end - len(tail)) for trigger, end in seam if 0 < end - len(tail) < len(self.triggers[trigger])
-        ]
-        return Searched(block, astride + sorted(hits + wrapped, key=lambda hit: hit[1]), flooded, newlines)
+        tail = previous[-_SEAM:].translate(None, b"\r\n")
+        seam = self._scan(tail + joined[:_SEAM], _FLOOD) if tail else []
+        astride = [(one, end - len(tail)) for one, end in seam if 0 < end - len(tail) < len(self.triggers[one])]
+        return Searched(block, astride + hits, flooded, newlines)
 
     def _scan(self, block: bytes, limit: int | None) -> list[Hit]:
         """The first `limit` hits, or with no limit the first hit of each trigger."""
@@ -138,10 +99,8 @@ class Searcher:
             with self._compiling:
                 if once not in self._databases:
                     flags = hyperscan.HS_FLAG_CASELESS | (hyperscan.HS_FLAG_SINGLEMATCH if once else 0)
-                    database = hyperscan.Database()
-                    database.compile(
-                        list(self.triggers), ids=list(range(len(self.triggers))), flags=flags, literal=True
-                    )
+                    database, ids = hyperscan.Database(), list(range(len(self.triggers)))
+                    database.compile(list(self.triggers), ids=ids, flags=flags, literal=True)
                     self._databases[once] = database
                 scratches[str(once)] = hyperscan.Scratch(self._databases[once])
         return self._databases[once], scratches[str(once)]
@@ -158,16 +117,16 @@ class Searcher:
         return sorted(found, key=lambda hit: hit[1])[:limit]
 
 
-def _joined(text: bytes) -> bytes:
-    return text.replace(b"\n", b"").replace(b"\r", b"")
+def _placed(found: list[Hit], block: bytes, joined_size: int) -> Iterator[Hit]:
+    """The hits in a block without its line ends, at their place in the block."""
 
+    def text_in(start: int, end: int) -> int:
+        return end - start - block.count(b"\n", start, end) - block.count(b"\r", start, end)
 
-def _wrapped(block: bytes, found: list[Hit], hits: list[Hit]) -> list[Hit]:
-    """Of the hits in a block without its line ends, those that a line end broke, at their place in the block."""
-    whole, wrapped, at, passed = set(hits), [], 0, 0
+    at = passed = 0
     for trigger, end in sorted(found, key=lambda hit: hit[1]):
+        if end - at > len(block) - end:  # the block's end is nearer
+            at, passed = end, joined_size - text_in(end, len(block))
         while short := end - passed:  # each round falls short by the line ends in its stretch
-            passed = end - block.count(b"\n", at, at + short) - block.count(b"\r", at, at + short)
-            at += short
-        wrapped += [] if (trigger, at) in whole else [(trigger, at)]
-    return wrapped
+            at, passed = at + short, passed + text_in(at, at + short)
+        yield trigger, at

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
-from cudawhy.model.recording import Recording
+if TYPE_CHECKING:
+    from cudawhy.model.recording import Recording
 
 BLOCK_SIZE = 1 << 20
 MAX_NESTING = 4
@@ -58,7 +60,7 @@ class Reading:
     unread: dict[str, str] = field(default_factory=dict)  # each input that was not read in full, with why
     opened: list[str] = field(default_factory=list)
     snapshots: list[tuple[str, str]] = field(default_factory=list)  # the name and text of each from `check --save`
-    recordings: list[Recording] = field(default_factory=list)
+    recordings: "list[Recording]" = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # files that are no logs
     members: int = 0
     stored_bytes: int = 0

@@ -1,13 +1,12 @@
 """What logs say of a job's processes and nodes: who runs where, and who left how."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from cudawhy.model.facts import Origin
 
 
-@dataclass(frozen=True, slots=True)
-class Extent:
+class Extent(NamedTuple):
     """One for each log, even one in which nothing went wrong. `origin` is its last line."""
 
     origin: Origin
@@ -15,15 +14,13 @@ class Extent:
     modified: float | None = None  # of its file
 
 
-@dataclass(frozen=True, slots=True)
-class Voice:
+class Voice(NamedTuple):
     """The last line that bears one rank's or task's label."""
 
     origin: Origin
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(NamedTuple):
     origin: Origin
     rank: int | None = None
     local_rank: int | None = None
@@ -34,8 +31,7 @@ class Placement:
     in_group: bool = False  # the rank and the world are those of a communicator, which may be a part of the job
 
 
-@dataclass(frozen=True, slots=True)
-class Heading:
+class Heading(NamedTuple):
     """A launcher says whose traceback follows."""
 
     origin: Origin
@@ -54,8 +50,7 @@ class Teller(Enum):
     OTHER = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Exit:
+class Exit(NamedTuple):
     origin: Origin
     teller: Teller
     code: int  # below 0 for a signal
@@ -66,8 +61,7 @@ class Exit:
     tasks: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Alias:
+class Alias(NamedTuple):
     """A pod, an address or an id that stands for a host."""
 
     origin: Origin
@@ -75,8 +69,7 @@ class Alias:
     host: str
 
 
-@dataclass(frozen=True, slots=True)
-class NodeEvent:
+class NodeEvent(NamedTuple):
     """A scheduler gave a node up, or took it back. `hosts` is empty where it does not say which."""
 
     origin: Origin
@@ -84,8 +77,7 @@ class NodeEvent:
     recovered: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Work:
+class Work(NamedTuple):
     """A rank's own count of the collectives in one process group."""
 
     origin: Origin
@@ -94,16 +86,14 @@ class Work:
     completed: int
 
 
-@dataclass(frozen=True, slots=True)
-class Absence:
+class Absence(NamedTuple):
     """torch names the ranks that it waited for."""
 
     origin: Origin
     ranks: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Managed:
+class Managed(NamedTuple):
     """The job runs under this scheduler."""
 
     origin: Origin
@@ -111,8 +101,7 @@ class Managed:
     job: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Elision:
+class Elision(NamedTuple):
     """Some ranks' lines were left out, so a rank that has none here need not have been silent."""
 
     origin: Origin

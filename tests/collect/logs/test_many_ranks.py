@@ -1,6 +1,7 @@
 """Many ranks and long logs, which are read in part and side by side, give the answer of a few short ones."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ from tests.support.job_logs import (
     OUT_OF_MEMORY,
     PEER_GONE,
     blame,
+    explain,
     labelled,
     on,
     one_log,
@@ -109,7 +111,7 @@ def test_the_workers_are_capped_and_change_no_answer(tmp_path, cores):
     assert not forked
     cores(128)
     assert cudawhy.explain(tmp_path) == alone
-    assert len(forked) == workers.MAX_WORKERS
+    assert len(forked) == workers.MAX_PROCESSES
 
 
 @forks
@@ -122,15 +124,55 @@ def test_the_work_of_a_worker_that_dies_is_not_lost(cores):
         return number * number
 
     forked = cores(3)
-    assert list(workers.results_of(square, range(12))) == [number * number for number in range(12)]
+    assert list(workers.in_processes(square, range(12))) == [number * number for number in range(12)]
     assert len(forked) == 3
 
 
-@forks
-def test_a_limit_on_processes_only_slows_the_reading(cores, monkeypatch):
-    def refuse():
-        raise BlockingIOError
+WITHOUT = {
+    "threads": "threading.Thread.start = refusing(RuntimeError)",  # as Pyodide
+    "fork": "os.fork = refusing(BlockingIOError)",
+    "a second process": "fork = os.fork; os.fork = lambda: setattr(os, 'fork', refusing(BlockingIOError)) or fork()",
+    "semaphores": "import multiprocessing.synchronize as s; s.SemLock.__init__ = refusing(OSError)",  # as AWS Lambda
+    "multiprocessing": "sys.modules['_multiprocessing'] = None",
+    "children": "import multiprocessing; multiprocessing.current_process().daemon = True",
+}
+LIMITED = """
+import os, sys, threading
+def refusing(error):
+    def refuse(*arguments, **keywords):
+        raise error
+    return refuse
+os.sched_getaffinity = lambda pid: {{0, 1, 2}}
+{limit}
+from cudawhy.cli.main import main
+sys.exit(main())
+"""
 
-    cores(4)
-    monkeypatch.setattr(os, "fork", refuse)
-    assert list(workers.results_of(abs, range(-9, 0))) == list(range(9, 0, -1))
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """Many files and a long one, with the answer where nothing is lacking."""
+    files = rank_logs({CULPRIT: ""}, WORLD, STEPS)
+    files[f"rank{CULPRIT}.log"] += steps(CULPRIT, 400_000) + ENDINGS["raises"] + steps(CULPRIT, 2)
+    folder = written(tmp_path_factory.mktemp("job"), files)
+    return folder, explain(folder).stdout
+
+
+@forks
+@pytest.mark.parametrize("lacking", WITHOUT)
+def test_the_answer_is_the_same_without(job, lacking):
+    folder, expected = job
+    command = [sys.executable, "-c", LIMITED.format(limit=WITHOUT[lacking]), "explain", folder]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == (expected, "")
+    assert expected.startswith("out-of-memory")
+
+
+@forks
+def test_the_workers_end_with_a_parent_that_is_killed():
+    program = (
+        "import os; os.sched_getaffinity = lambda pid: {0, 1}; from cudawhy.logs.workers import in_processes\n"
+        "for _ in in_processes(abs, range(99)): os.kill(os.getpid(), 9)"
+    )
+    # Their copies of the pipe would keep it open.
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60).returncode == -9

@@ -1,11 +1,13 @@
 """Whether a message was raised, warned about, handled, or merely quoted in source code."""
 
 import re
+from functools import lru_cache
 
 from cudawhy.logs.passage import Passage
 from cudawhy.model.facts import Level
 
 _REACH = 400
+# These are searched in a passage's shape, so none may name a digit.
 _SEVERITY = re.compile(
     r"(?P<logged>(?<![\w=])(?:WARNING|INFO|DEBUG)\b|(?<!NCCL )(?<![\w=])WARN\b|(?:^|[\[ ])W(?:\d{3,4}| \w+[/.]))"
     r"|(?P<warned>[Ww]arning[:\]]|\bwarn\()"
@@ -35,23 +37,34 @@ _SOURCE_MARKS = ('"', "'", "except", "raise", "class ", "isinstance", "you ")
 
 def is_quoted_source(passage: Passage, start: int) -> bool:
     """Advice names errors that might come, and IPython and rich show source lines with messages never raised."""
-    before = passage.text[max(start - 260, 0) : start]
+    return _ends_in_source(passage.shape[max(start - 260, 0) : start])
+
+
+@lru_cache(maxsize=512)
+def _ends_in_source(before: str) -> bool:
     quoted = _SOURCE_CODE.search(before) if any(mark in before for mark in _SOURCE_MARKS) else None
     return quoted is not None and not re.search(r"\w(?:Error|Exception): ", quoted[0])
 
 
 def level_at(passage: Passage, start: int, end: int) -> Level:
     line, line_start = passage.line_at(start)
-    before = passage.before(start, _REACH)
-    near = before[-150:] + passage.text[start : min(end + 150, line_start + len(line.text))]
-    if _RECOVERY.search(near):
+    first = max(line_start, start - _REACH)
+    lead = max(min(first - 9, start - 200), 0)
+    text = passage.shape[lead : max(min(end + 150, line_start + len(line.text)), start + 1)]
+    return _level(text, first - lead, start - lead, line.warning)
+
+
+@lru_cache(maxsize=512)
+def _level(text: str, first: int, start: int, of_a_warning: bool) -> Level:
+    """The message is at `start`, and what counts of its line begins at `first`."""
+    if _RECOVERY.search(text[max(first, start - 150) :]):
         return Level.HANDLED
-    if passage.text[max(start - len(before) - 9, 0) : start - len(before)].endswith("Warning:\n"):
+    if text.endswith("Warning:\n", 0, first):
         return Level.WARNING
-    if _NCCL_FAILURE.search(passage.text, max(start - 200, 0), start + 1):
+    if _NCCL_FAILURE.search(text, max(start - 200, 0), start + 1):
         return Level.ERROR
-    state = "logged" if line.warning else None
-    for marker in _SEVERITY.finditer(before):
+    state = "logged" if of_a_warning else None
+    for marker in _SEVERITY.finditer(text[first:start]):
         # A logged warning may quote the exception that it caught.
         if not (marker.lastgroup == "raised" and state == "logged" and marker.start() < 200):
             state = marker.lastgroup

@@ -67,7 +67,7 @@ _RAY_ACTOR = (
     r"ip: (?P<host>[\d.]+)\n(?P<how>.*)"
 )
 _WORK = (
-    r"(?:\[PG (?:ID \d+ PG GUID )?(?P<group>\w+)[^\]\n]{0,100}\][^\n]{0,300}?)?[Ll]ast enqueued (?:NCCL )?work: "
+    r"(?:\[PG (?:ID \d+ PG GUID )?(?P<group>\w+)[^\]\n]{0,100}\][^\n]{0,300}?[Ll]|L|l)ast enqueued (?:NCCL )?work: "
     r"(?P<enqueued>-?\d{1,12}), last completed (?:NCCL )?work: (?P<completed>-?\d{1,12})"
 )
 _ABSENCES = (

@@ -23,7 +23,9 @@ _RELEASE = r"([0-2]\.\d{1,2}(?:\.\d)?(?:\.?(?:a|rc|dev|post)\d+)?(?:\+[\w.]*\w)?
 _CARD = r"((?:NVIDIA|GeForce|Tesla|Quadro|TITAN|GRID|[A-Z]{1,2}\d)[\w ().-]{1,50})"
 _SM_LIST = r"((?:(?:sm|compute)_\d{2,3}[af]?[\s,;']{0,4})+)"
 _ARCH_LIST = r"((?:\d{1,2}\.\d[af]?(?:\+PTX)?[\s,;]{0,2})+)"
-_COMPANIONS = r"torchvision|torchaudio|xformers|flash[-_]attn|triton|mmcv(?:-full)?|vllm|bitsandbytes"
+# A pattern that begins with a letter, and only then looks behind, is found several times as fast.
+_ADD_ONS = ("torch(?:vision|audio)", "xformers", "flash[-_]attn", "triton", "mmcv(?:-full)?", "vllm", "bitsandbytes")
+_COMPANIONS = "|".join(rf"{name[0]}(?<![\w/-].){name[1:]}" for name in _ADD_ONS)
 
 _FIELDS = (
     _Field(Topic.TORCH, "torch version", rf"(?i)\b(?:py)?torch version\)? ?:? {_RELEASE}"),
@@ -34,8 +36,8 @@ _FIELDS = (
     _Field(
         Topic.TORCH,
         "torch",
-        r"(?i)\b(?=[pt])(?<!for\s)(?<!you\shave\s)(?<![./\\-])(?:py)?torch(?:\.__version__\)?)?(?:\s?(?:==?|:|-)\s?"
-        rf"|\s)?['\"v]?{_RELEASE}",
+        r"[PpTt](?<![\w./\\-].)(?i:(?<!for\s.)(?<!you\shave\s.)(?:(?<=p)yt|(?<=t))orch(?:\.__version__\)?)?"
+        rf"(?:\s?(?:==?|:|-)\s?|\s)?['\"v]?{_RELEASE})",
         Trust.PROSE,
         False,
     ),
@@ -122,11 +124,9 @@ _FIELDS = (
         Trust.PROSE,
         False,
     ),
-    _Field(
-        Topic.PACKAGE, "torch", rf"(?<![\w/-])((?:{_COMPANIONS})(?:==| Version: |: | )\d+\.\d+[\w.+]*)", searched=False
-    ),
+    _Field(Topic.PACKAGE, "torch", rf"((?:{_COMPANIONS})(?:==| Version: |: | )\d+\.\d+[\w.+]*)", searched=False),
 )
-_PLATFORMS = (
+PLATFORMS = (
     ("Colab", "/content/", r"(?<![\w/])/content/"),
     ("Colab", "colab", r"(?i)\bcolab\b"),
     ("WSL", "wsl", r"\bWSL2?\b|/usr/lib/wsl/"),
@@ -134,7 +134,8 @@ _PLATFORMS = (
     ("container", "container", r"nvidia-container|(?:in|inside|this) (?:a |the )?container"),
     ("container", "kube", r"(?i)\bkube(?:ctl|let|rnetes)\b"),
     ("Windows", ":\\", r"\b[A-Za-z]:\\\w"),
-    ("Windows", "win", r"WinError|Microsoft Windows|\bwin32\b|\bWindows 1[01]\b|(?:OS:|on|,) Windows\b"),
+    ("Windows", "win", r"WinError|Microsoft Windows|w(?<!\w.)in32\b|W(?<!\w.)indows 1[01]\b"),
+    ("Windows", " windows", r"(?:OS:|on|,) Windows\b"),
     ("Windows", "\\cuda\\", r"\\cuda\\"),
     ("Windows", "_daylight_time", r"_Daylight_Time_"),  # nvcc's Windows builds spell out the time zone
     ("Windows", "_standard_time", r"_Standard_Time_"),
@@ -158,7 +159,11 @@ _CARD_IN_PROSE = (
     r"|L[24]0S?|[PM]40|G?B[23]00|GB10|GH200)(?![\w/.]\w|\w)"
     r"|(?<=GPU: )\d{3,4})"
 )
+_ADVICE = r"(?i)(?:e\.g\.?,?|such as|like|requires?(?: an?)?|or) ?$"
 _MAX_PER_FIELD = 32
+FIELDS = [(field, field.gate, field.pattern.replace(" ", r"\s")) for field in _FIELDS]
+# Nobody's own words stand in a thousand logs.
+_FIELDS_IN_A_CROWD = [row for row in FIELDS if row[0].trust is not Trust.PROSE or row[0].topic is Topic.TORCH]
 
 TRIGGERS = (
     *(field.gate for field in _FIELDS if field.searched),
@@ -172,18 +177,15 @@ TRIGGERS = (
 
 
 def read(passage: Passage) -> Iterator[Setting]:
-    for field in _FIELDS:
-        if passage.in_a_crowd and field.trust is Trust.PROSE and field.topic is not Topic.TORCH:
-            continue  # nobody's own words stand in a thousand logs
+    for field, matches in passage.find_each(_FIELDS_IN_A_CROWD if passage.in_a_crowd else FIELDS):
         seen: set[str] = set()
-        for match in passage.find(field.gate, field.pattern.replace(" ", r"\s")):
+        for match in matches:
             value = " ".join(match[1].split())
             if value not in seen and len(seen) < _MAX_PER_FIELD:
                 seen.add(value)
                 yield Setting(passage.origin(match.start(1)), field.topic, value, field.trust)
-    for platform, gate, pattern in _PLATFORMS:
-        if mention := next(passage.find(gate, pattern), None):
-            yield Setting(passage.origin(mention.start()), Topic.PLATFORM, platform)
+    for platform, mentions in passage.find_each(PLATFORMS):
+        yield Setting(passage.origin(mentions[0].start()), Topic.PLATFORM, platform)
     yield from () if passage.in_a_crowd else _cards_in_prose(passage)
     yield from _compiled_architectures(passage)
 
@@ -192,9 +194,7 @@ def _cards_in_prose(passage: Passage) -> Iterator[Setting]:
     seen = set()
     for match in re.finditer(_CARD_IN_PROSE, passage.text):
         words = passage.text[match.start() : match.start() + 50]
-        advice = re.search(
-            r"(?i)(?:e\.g\.?,?|such as|like|requires?(?: an?)?|or) ?$", passage.before(match.start(), 14)
-        )
+        advice = re.search(_ADVICE, passage.before(match.start(), 14))
         if not advice and (card := card_named(words)) and card.name not in seen:
             seen.add(card.name)
             yield Setting(passage.origin(match.start()), Topic.GPU, card.name, Trust.PROSE)

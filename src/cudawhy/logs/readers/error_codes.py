@@ -33,13 +33,15 @@ _LEADS = (
 # Long enough to mean nothing else, wherever they stand.
 _DISTINCTIVE = 26
 
+# Each choice begins with a literal, which `re` finds several times as fast as a word's start.
 _NAME = (
-    r"(?<![\w])(?:cudaError[A-Z]\w+|nccl[A-Z]\w+|CUFFT_[A-Z_]+|(?:CUDA|NVML|NVRTC)_ERROR_[A-Z_]+"
-    r"|CU[A-Z]+_STATUS_[A-Z_]+)"
+    r"c(?<!\w.)udaError[A-Z]\w+|n(?<!\w.)ccl[A-Z]\w+|N(?<!\w.)(?:VML|VRTC)_ERROR_[A-Z_]+"
+    r"|C(?<!\w.)U(?:FFT|DA_ERROR|[A-Z]+_STATUS)_[A-Z_]+"
 )
 _LEAD = (
-    r"(?:(?P<sure>(?:cuda(?:runtime|driver|kernel)?(?:error|failure)|error\[cuda\])(?=[:(\d]))"
-    r"|cuda[\w()]{0,30}?(?:error|failure|failed|returned)|gpuassert|error(?=[=(]?\d)|cudasuccess\(\d+vs\.0\))"
+    r"(?:cuda(?:(?P<sure>(?:runtime|driver|kernel)?(?:error|failure))(?=[:(\d])"
+    r"|[\w()]{0,30}?(?:error|failure|failed|returned)|success\(\d+vs\.0\))"
+    r"|gpuassert|error(?:(?P<of_triton>\[cuda\])(?=[:(\d])|(?=[=(]?\d)))"
     r"(?:code)?[:=(,-]{0,3}(?P<number>\d{1,3}(?!\d))?[:)(,-]{0,3}(?:cudaerror[a-z]+:|all(?=cuda))?"
 )
 
@@ -96,16 +98,12 @@ def _by_message(passage: Passage) -> Iterator[tuple[str, int, int]]:
     for lead in re.finditer(_LEAD, text):
         rest = text[lead.end() : lead.end() + 120]
         known = next((message for message in messages if rest.startswith(message)), None)
-        number = lead["number"] or ""
+        number, sure = lead["number"] or "", lead["sure"] or lead["of_triton"]
         if known:
             # After a bare "error 2", only CUDA's own number for that message makes it CUDA's.
-            if (
-                not lead[0].startswith("error")
-                or lead["sure"]
-                or "cuda" in text[max(lead.start() - 200, 0) : lead.start()]
-            ):
+            if not lead[0].startswith("error") or sure or "cuda" in text[max(lead.start() - 200, 0) : lead.start()]:
                 yield messages[known], *passage.unpack(lead.end(), lead.end() + len(known))
-        elif lead["sure"] and not rest.startswith(("cu", "noerror", "nccl")) and number != "0":
+        elif sure and not rest.startswith(("cu", "noerror", "nccl")) and number != "0":
             # CUDA 10.1 renumbered the errors, and only these numbers mean one thing in all versions.
             stable = number in runtime_codes() and (len(number) == 3 or number in ("2", "35", "46"))
             yield runtime_codes()[number].name if stable else UNKNOWN, *passage.unpack(lead.start(), lead.end() + 1)

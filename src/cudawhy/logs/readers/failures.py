@@ -9,7 +9,7 @@ from cudawhy.model.facts import Event, Milestone
 _SIGNALS = ("Segmentation fault", "Aborted", "Bus error", "Illegal instruction", "Floating point exception")
 _NOT_A_STOP = r"(?!(?:0|-2|-15|130|143)\b)-?\d+"
 # The event, the lower-case words that a passage must hold, and the pattern.
-_MARKS = (
+MARKS = (
     # A shell's report: alone, after a progress bar, or with the script's line and the pid.
     *(
         (
@@ -83,7 +83,7 @@ _MARKS = (
 )
 _COMMON = (" error", "nvcc ", "ptxas ", " in file ", "zsh: ")
 TRIGGERS = (
-    *(gate for _, gate, _ in _MARKS if gate not in _COMMON),
+    *(gate for _, gate, _ in MARKS if gate not in _COMMON),
     *("): error", ": fatal error", "nvcc fatal", "ptxas fatal", "csrc/ops.cu"),
 )
 _EVERYDAY = re.compile(
@@ -94,15 +94,13 @@ _MOST_OF_A_KIND, _LOGGED_KEPT, _LINES_LOOKED_AT = 8, 8, 400
 
 
 def read(passage: Passage) -> Iterator[Milestone]:
-    for event, gate, pattern in _MARKS:
-        found = list(passage.find(gate, pattern))
+    for event, found in passage.find_each(MARKS):
         for match in found[:1] + found[1:][-_MOST_OF_A_KIND:]:
             yield Milestone(passage.origin(match.start()), event)
 
 
 def logged(passage: Passage, after: int) -> list[Milestone]:
     """The last few. Only they matter: they show whether the job went on after an error."""
-    lines = list(passage.lines())[-_LINES_LOOKED_AT:]
+    lines = [(line, at) for line, at in list(passage.lines())[-_LINES_LOOKED_AT:] if passage.position_of(at) > after]
     starts = [start for line, start in lines if "INFO" in line.shown and _EVERYDAY.search(line.shown)]
-    origins = map(passage.origin, starts[-_LOGGED_KEPT:])
-    return [Milestone(origin, Event.LOGGED) for origin in origins if origin.position > after]
+    return [Milestone(passage.origin(start), Event.LOGGED) for start in starts[-_LOGGED_KEPT:]]

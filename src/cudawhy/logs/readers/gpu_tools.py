@@ -30,7 +30,7 @@ _FAN_AND_POWER = re.compile(r"\s(?P<fan>\S+)\s\S+\s\S+\s(?P<power>\S+\s/\s\S+)")
 _FAILED_FIELD = (
     r"(?P<label>[A-Z][\w.-]*(?: [A-Za-z][\w.-]*){0,4}) : (?:ERR!|Unknown Error)|<(?P<tag>\w+)>(?:ERR!|Unknown Error)<"
 )
-_VITAL = re.compile(
+_VITAL = (
     r"product.name|^name$|performance.state|pstate|current.temp|gpu_temp$|temperature\.gpu|^gpu(?:_util)?$"
     r"|utilization\.gpu|^(?:memory\.)?used$|compute.mode|uncorrect|^graphics|clocks\.(?:current\.)?(?:gr|sm)|^state$"
 )
@@ -71,7 +71,7 @@ def message_for_unread(fields: Iterable[str]) -> str | None:
     """
     names = {"fan" if "fan" in name else "power" if "power" in name else name for name in map(str.lower, fields)}
     sensors = names & {"fan", "power"}
-    if len(sensors) > 1 or len(names) > 2 or any(map(_VITAL.search, names)):
+    if len(sensors) > 1 or len(names) > 2 or any(re.search(_VITAL, name) for name in names):
         return "smi-err"
     return "smi-sensor" if sensors else None
 
@@ -108,10 +108,7 @@ def _failed_fields(passage: Passage) -> Iterator[Signal]:
     for gpu, fields in by_gpu.items():
         names = [field["label"] or field["tag"] for field in fields]
         # With no heading above them, only nvidia-smi's own words show whose fields they are.
-        if (gpu or re.search("(?i)performance.state|gpu.(current.)?temp|power.draw|fan.speed", " ".join(names))) and (
-            key := message_for_unread(names)
-        ):
-            telling = next(
-                (field for field, name in zip(fields, names, strict=True) if _VITAL.search(name.lower())), None
-            )
-            yield Signal(passage.origin((telling or fields[0]).start()), key, gpu=gpu)
+        of_a_gpu = gpu or re.search("(?i)performance.state|gpu.(current.)?temp|power.draw|fan.speed", " ".join(names))
+        if of_a_gpu and (key := message_for_unread(names)):
+            vital = (field for field, name in zip(fields, names, strict=True) if re.search(_VITAL, name.lower()))
+            yield Signal(passage.origin(next(vital, fields[0]).start()), key, gpu=gpu)

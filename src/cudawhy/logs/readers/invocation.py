@@ -35,7 +35,7 @@ def read(passage: Passage) -> Iterator[Setting]:
             yield Setting(passage.origin(match.start(1)), Topic.INTERPRETER, match[1])
     if packages := _last_packages_folder(passage):
         yield Setting(passage.origin(packages.start()), Topic.INTERPRETER, _interpreter_of(packages), Trust.PROSE)
-    for match in list(passage.find(".py", _COMMAND))[-1:]:
+    for match in passage.find_lines(".py", _COMMAND)[-1:]:
         if "collect_env" not in match[1]:
             yield Setting(passage.origin(match.start(1)), Topic.COMMAND, match[1].strip())
     for gate in ("*** job ", "stepid=", "slurm_job"):
@@ -58,13 +58,11 @@ def _last_packages_folder(passage: Passage) -> re.Match[str] | None:
 
 def _interpreter_of(packages: re.Match[str]) -> str:
     prefix, python, kind = packages.groups()
-    if (
-        "\\" in prefix
-    ):  # a virtual environment has it in Scripts, and conda, an installer and a portable copy at the top
+    if "\\" in prefix:
+        # A virtual environment has it in Scripts, and conda, an installer and a portable copy at the top.
         parent, name = prefix.lower().split("\\")[-2:]
-        at_the_top = (
-            parent == "envs" or re.match(r"python|.*conda|miniforge|mambaforge", name) or "installer_files" in prefix
-        )
+        of_conda = parent == "envs" or re.match(r".*conda|miniforge|mambaforge", name)
+        at_the_top = of_conda or name.startswith("python") or "installer_files" in prefix
         return prefix + ("\\python.exe" if at_the_top else "\\Scripts\\python.exe")
     shared = kind == "dist" or prefix in ("/usr", "/usr/local") or prefix.endswith("/.local")
     return (python or "python3") if shared else f"{prefix}/bin/python"

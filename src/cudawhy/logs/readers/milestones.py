@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain, islice, takewhile
 
 from cudawhy.logs.lines import Line
@@ -40,7 +41,7 @@ _PHRASES = {
     Event.BOOT: ("-- boot ", "-- reboot --", "command line: boot_image"),
 }
 # The event, the words that a passage must hold, and the pattern.
-_MARKS = (
+MARKS = (
     *((event, phrase, "(?i)" + re.escape(phrase)) for event, phrases in _PHRASES.items() for phrase in phrases),
     (Event.FINISH, "stopped:", r"Trainer\.fit` stopped:"),
     (Event.STOPPED, "cancelled at ", r"CANCELLED AT \d"),
@@ -52,11 +53,11 @@ _PROMPT = (
     r"(?m)^(?:[^\n$#>]{0,120}[$#>] ?|\+ )(?:\w+=\S+ )*(?:python[\d.]*|torchrun|deepspeed"
     r"|accelerate launch) [^\n]{0,200}?\w\.py\b"
 )
-_PROGRESS = re.compile(
+_PROGRESS = (
     r"\d ?(?:it/s|s/it)|\"POST \S+ HTTP/1\.1\" 200|\bloss['\"]?(?:[:=] ?| )\d|\b(?:epoch|step"
-    r"|iter(?:ation)?)[:= \[]{1,3}\d",
-    re.IGNORECASE,
+    r"|iter(?:ation)?)[:= \[]{1,3}\d"
 )
+_LAST_PROGRESS = re.compile(f"(?i).*({_PROGRESS})")
 _PROGRESS_WORDS = ("it/s", "s/it", "loss", "epoch", "step", "iter", "http/1.1")
 _PROGRESS_REACH = 24 << 10
 _PROGRESS_KEPT = 12
@@ -64,15 +65,16 @@ _OPENING_LINES = 4
 _MAX_RANKS_OPENING = 8
 _LINES_AFTER_A_CRASH, _CRASHES_LOOKED_AT = 16, 64
 _LINES_BEFORE_A_CRASH = 200
-_NO_OPENING = re.compile(rf"{_PROGRESS.pattern}|error|assertion|nccl", re.IGNORECASE)
+_NO_OPENING = f"(?i){_PROGRESS}|error|assertion|nccl"
+_OF_A_TRACEBACK = r'Traceback|File "|\.py\b.* in '
 
 
 def read(passage: Passage) -> Iterator[Milestone]:
-    for event, gate, pattern in _MARKS:
-        for match in passage.find(gate, pattern):
+    for event, matches in passage.find_each(MARKS):
+        for match in matches:
             if event is not Event.FINISH or not passage.line_at(match.start())[0].text.startswith("wandb: "):
                 yield Milestone(passage.origin(match.start()), event)
-    for match in passage.find(".py", _PROMPT):
+    for match in passage.find_lines(".py", _PROMPT):
         if "collect_env" not in match[0]:
             yield Milestone(passage.origin(match.start()), Event.LAUNCH)
     yield from reversed(list(islice(_progress_from_the_end(passage), _PROGRESS_KEPT)))
@@ -84,23 +86,22 @@ def _progress_from_the_end(passage: Passage) -> Iterator[Milestone]:
     for line, start in reversed(list(passage.lines_with(*_PROGRESS_WORDS, start=reach))):
         if line.text.startswith("wandb: "):  # its summary of the run is printed after a crash too
             continue
-        if found := list(_PROGRESS.finditer(passage.text, max(start, reach), start + len(line.text))):
-            yield Milestone(passage.origin(found[-1].start()), Event.PROGRESS)
+        if found := _LAST_PROGRESS.match(passage.text, max(start, reach), start + len(line.text)):
+            yield Milestone(passage.origin(found.start(1)), Event.PROGRESS)
 
 
 class Opening:
     """The first lines of a log. Where they, or a much later time, follow a traceback, another run was appended."""
 
     def __init__(self, first: Passage) -> None:
-        shapes = [_shape(line.text) for line, _ in first.lines_from(0, 200)]
-        opening = takewhile(
-            lambda shape: not re.search(r'Traceback|File "|\.py\b.* in ', shape), shapes[:_OPENING_LINES]
-        )
-        self._shapes = {
-            shape
-            for shape in opening
-            if len(shape) >= 20 and shapes.count(shape) <= _MAX_RANKS_OPENING and not _NO_OPENING.search(shape)
-        }
+        self._lines = [line for line, _ in first.lines_from(0, 200)]
+
+    @cached_property
+    def _shapes(self) -> set[str]:
+        shapes = [_shape(line.text) for line in self._lines]
+        opening = takewhile(lambda shape: not re.search(_OF_A_TRACEBACK, shape), shapes[:_OPENING_LINES])
+        rare = (shape for shape in opening if len(shape) >= 20 and shapes.count(shape) <= _MAX_RANKS_OPENING)
+        return {shape for shape in rare if not re.search(_NO_OPENING, shape)}
 
     def again(self, passage: Passage, tracebacks: Sequence[int]) -> Iterator[Milestone]:
         for offset in tracebacks[-_CRASHES_LOOKED_AT:]:
@@ -115,10 +116,8 @@ def _comes_much_later(passage: Passage, line: Line, crash: int) -> bool:
     if ":" not in line.shown or not (now := stamp_in(line.shown)) or re.search(r"(?i)error|nccl|signal", line.shown):
         return False
     then = next(filter(None, (stamp_in(one.shown) for one in passage.lines_up_to(crash, _LINES_BEFORE_A_CRASH))), None)
-    # Two clocks of one job may be in different time zones.
-    return (
-        then is not None and now.since(then) > HOUR and (now.since(then) > DAY or (now.since(then) + 60) % HOUR > 120)
-    )
+    later = now.since(then) if then else 0
+    return later > DAY or (later > HOUR and (later + 60) % HOUR > 120)  # two clocks may be in different time zones
 
 
 def _shape(text: str) -> str:

@@ -24,7 +24,7 @@ _NCCL_TESTS = rf"# Rank ({_N}) (?:Group \d+ )?Pid ({_N}) on ({_HOST}) device \d+
 _RAY_WORKER = rf"(?:node_id=(\w{{56}}), )?ip=([\d.]+), pid=({_N})\) world_rank=({_N}), local_rank=({_N})"
 _LIGHTNING = rf"Initializing distributed: GLOBAL_RANK: ({_N}), MEMBER: \d+/({_N})"
 # The names of the launchers' environment variables, which programs print in many ways.
-_VARIABLE = re.compile(
+_VARIABLE = (
     r"(?i)(?<![\w.-])(?:(?P<rank>(?:global[_ ]|world_)?rank|SLURM_PROCID)|(?P<local_rank>local[_ ]rank|SLURM_LOCALID)"
     r"|(?P<world>world[_ ]size|SLURM_NTASKS)|(?P<host>host(?:name)?|node(?:_?name)?|SLURMD_NODENAME)|(?P<pid>pid))"
     rf"(?: ?[=:] ?| )(?P<value>{_HOST})(?:/(?P<of>{_N}))?"
@@ -86,18 +86,23 @@ def _variables(passage: Passage) -> Iterator[Placement]:
     for line, start in passage.lines_with("host", "node", "local", "world"):
         if len(line.text) > 300 or "rank" not in (line.shown.lower()) or line.text.startswith(("rank :", "File ")):
             continue
-        values: dict[str, str] = {}
-        for match in _VARIABLE.finditer(line.text):
-            name = next(name for name in ("rank", "local_rank", "world", "host", "pid") if match[name])
-            value = match["value"].rstrip(".")
-            if (name == "host") != (value.isdecimal() and len(value) < 8) and (name != "host" or _is_host(match)):
-                values.setdefault(name, value)
-                values |= {"world": match["of"]} if name == "rank" and match["of"] else {}
+        values = _values_in(line.text)
         numbers = {name: int(value) for name, value in values.items() if name != "host"}
         rank = numbers.get("rank", line.rank if line.stated else None)
         if rank is not None and values.keys() - {"rank", "pid"} and not _IS_REPORT.search(line.text):
             local, pid, world = (numbers.get(name) for name in ("local_rank", "pid", "world"))
             yield Placement(passage.origin(start), rank, local, values.get("host"), pid, None, world)
+
+
+def _values_in(line: str) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for match in re.finditer(_VARIABLE, line):
+        name = next(name for name in ("rank", "local_rank", "world", "host", "pid") if match[name])
+        value = match["value"].rstrip(".")
+        if (name == "host") != (value.isdecimal() and len(value) < 8) and (name != "host" or _is_host(match)):
+            values.setdefault(name, value)
+            values |= {"world": match["of"]} if name == "rank" and match["of"] else {}
+    return values
 
 
 # These speak of another process, or number the ranks of a group or a node.

@@ -42,7 +42,7 @@ _RECOVERIES = (
     ("now responding", rf"\bNode {_HOSTS} now responding"),
     ("nodeready", rf"\bNode {_HOSTS} status is now: NodeReady"),
 )
-_MANAGED = (
+MANAGED = (
     ("slurm", "cancelled at", r"\*\*\* (?:JOB|STEP) (\d+)(?:\.\w+)? ON "),
     ("slurm", "stepid=", r"StepId=(\d+)"),
     ("slurm", "slurm_job", r"SLURM_JOB_?ID ?[=:] ?(\d+)"),
@@ -81,8 +81,8 @@ def read(passage: Passage) -> Iterator[NodeEvent | Managed | Alias]:
                 origin, told = passage.origin(match.start()), match.groupdict()
                 yield from [Alias(origin, told["hosts"], told["address"])] if told.get("address") else []
                 yield NodeEvent(origin, _hosts(told.get("hosts", "")), recovered)
-    for scheduler, gate, pattern in _MANAGED:
-        jobs = {match[1] if match.re.groups else None: match for match in passage.find(gate, pattern)}
+    for scheduler, matches in passage.find_each(MANAGED):
+        jobs = {match[1] if match.re.groups else None: match for match in matches}
         yield from (Managed(passage.origin(match.start()), scheduler, job) for job, match in jobs.items())
     # Only Ray's prefix gives a line its process id.
     yield from islice((Managed(passage.origin(start), "ray") for line, start in passage.lines() if line.pid), 1)

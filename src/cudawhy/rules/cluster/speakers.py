@@ -37,7 +37,7 @@ class Speakers:
         if one.teller is not Teller.SRUN:
             return [self._roster.who(one.origin, one)]
         if self._roster.tasks_are_ranks:
-            return [self._roster.who(one.origin, replace(one, rank=task)) for task in one.tasks]
+            return [self._roster.who(one.origin, one._replace(rank=task)) for task in one.tasks]
         return [Who(None, self._roster.who(one.origin, one).host, ("task", task)) for task in one.tasks]
 
     def _take(self, log: Log) -> None:

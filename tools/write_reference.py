@@ -1,4 +1,4 @@
-"""Writes docs/causes.md and docs/schema.json from the data. A test fails while either is stale."""
+"""Writes docs/causes.md and docs/schema.json from the rules. A test fails while either is stale."""
 
 from pathlib import Path
 

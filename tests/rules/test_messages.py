@@ -8,9 +8,9 @@ from string import Formatter
 import pytest
 
 import cudawhy
+from cudawhy.engine.patterns import packed
+from cudawhy.engine.registry import MESSAGES
 from cudawhy.knowledge.codes import error_codes
-from cudawhy.knowledge.messages import MESSAGES
-from cudawhy.knowledge.messages.entry import packed
 from cudawhy.knowledge.tables import rows
 from cudawhy.logs.collect import Collector
 from cudawhy.logs.documents import Document

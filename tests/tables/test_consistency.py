@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 import cudawhy
+from cudawhy.engine.registry import CAUSES
 from cudawhy.knowledge.builds import builds
 from cudawhy.knowledge.cards import card_named
-from cudawhy.knowledge.causes import CAUSES
 from cudawhy.knowledge.codes import error_codes, xid_codes
 from cudawhy.knowledge.compatibility import best_build, code_runs, driver_serves, machine_code_runs
 from cudawhy.knowledge.tables import rows, version

@@ -12,8 +12,8 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.facts import Fact, Setting
 from cudawhy.model.sightings import Exit, Extent, Managed, NodeEvent
 from cudawhy.model.wording import counted, some
-from cudawhy.rules.diagnose import diagnose
 from cudawhy.rules.environment import backdrop_of
+from cudawhy.rules.job_commands import diagnose
 from cudawhy.rules.setup import Setup
 
 _MOST_NOTES = 5

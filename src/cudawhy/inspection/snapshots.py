@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from cudawhy.engine.registry import layer_of
 from cudawhy.inspection.facts import checkup_of, settings_of
 from cudawhy.inspection.many import checkup_of_many, current, machines_in, visits_of
-from cudawhy.knowledge.causes import LAYER
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.facts import Fact, Setting, Topic, Trust
 from cudawhy.model.machine import Machine
 from cudawhy.rules.checking.beside_a_log import beside_a_log
-from cudawhy.rules.diagnose import diagnose
 from cudawhy.rules.fleet.merging import merged
+from cudawhy.rules.job_commands import diagnose
 from cudawhy.rules.setup import Setup
 
 _CARD = {Topic.GPU, Topic.CAPABILITY}
@@ -47,7 +47,7 @@ def judge_with_installs(
         if not _has_an_outcome(facts):
             return diagnose(facts)
         diagnosis, checkup = _side_by_side(machines, facts, flags, ())
-        installs = tuple(finding for finding in checkup.findings if LAYER[finding.cause] == "install")
+        installs = tuple(finding for finding in checkup.findings if layer_of(finding.cause) == "install")
         return beside_a_log(diagnosis, facts, replace(checkup, findings=installs))
 
     return judge
@@ -61,15 +61,18 @@ def _are_a_fleet(machines: Sequence[Machine]) -> bool:
     return len(machines) > 1 or machines[0].node is not None
 
 
+def _of_the_job(facts: Sequence[Fact], flags: Sequence[Setting]) -> tuple[Setup, set[Topic]]:
+    """With the topics on which it outranks a snapshot, which may be older or of another environment."""
+    stated = [*flags, *(fact for fact in facts if isinstance(fact, Setting) and fact.trust is Trust.TOOL)]
+    covered = {one.topic for one in stated} - {Topic.PLATFORM, Topic.PACKAGE}
+    return Setup(stated), covered | _CARD if covered & _CARD else covered
+
+
 def _side_by_side(
     machines: Sequence[Machine], facts: Sequence[Fact], flags: Sequence[Setting], notes: Sequence[str]
 ) -> tuple[Diagnosis, Checkup]:
     """What the log says and what the snapshots say, each with the other's versions."""
-    printed = [fact for fact in facts if isinstance(fact, Setting) and fact.trust is Trust.TOOL]
-    job = Setup([*flags, *printed])
-    # What the job itself printed outranks a snapshot, which may be older or of another environment.
-    covered = {one.topic for one in (*flags, *printed)} - {Topic.PLATFORM, Topic.PACKAGE}
-    covered |= _CARD if covered & _CARD else set()
+    job, covered = _of_the_job(facts, flags)
     looked_at = [(machine, list(settings_of(machine))) for machine in current(machines)]
     # If any node has the job's torch, the preflight saw the job's environment, and a node that differs is at fault.
     same_place = any(machine.node and Setup(own).torch[:2] == job.torch[:2] for machine, own in looked_at)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.facts import Fact, Level, Signal, Traceback
 from cudawhy.rules.consequences import poisons_the_context
-from cudawhy.rules.diagnose import diagnose
+from cudawhy.rules.job_commands import diagnose
 from cudawhy.rules.raisers import speaks_of_the_gpu
 from cudawhy.running.block import Guard, refusal_in
 from cudawhy.running.judging import facts_in

@@ -76,3 +76,8 @@ def _toolkit(row: dict[str, str]) -> Toolkit:
 def _by_system(row: dict[str, str], column: str) -> dict[str, Version]:
     linux = _parse(row[f"{column}_linux"])
     return {"linux": linux, "linux-arm": linux, "windows": _parse(row[f"{column}_windows"])}
+
+
+def own_driver(cuda: Version, system: str) -> Version:
+    """The one that came with that toolkit."""
+    return toolkits()[cuda].driver[system] if cuda in toolkits() else ()

@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from cudawhy.knowledge.messages import MESSAGES
-from cudawhy.knowledge.messages.entry import Role
+from cudawhy.engine.entries import Role
+from cudawhy.engine.registry import MESSAGES
 from cudawhy.logs.documents import Document
 from cudawhy.logs.encoding import decode
 from cudawhy.logs.lines import clean_lines

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from cudawhy.machine.snapshot import machine_of
 from cudawhy.model.errors import InputError
-from cudawhy.model.machine import Machine, Request, ToolOutput
+from cudawhy.model.machine import TORCH_VERSION, Machine, Request, ToolOutput
 from cudawhy.probe.children import ending, run_module, tool
 
 _SLOWEST_START = 10  # seconds that Python gets, however short the timeout for the driver
 _ENVIRONMENT = {
-    "modules": "torch's own version",
+    "modules": TORCH_VERSION,
     "packages": "the installed packages",
     "extension_cache": "torch's extension cache",
 }

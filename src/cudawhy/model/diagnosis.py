@@ -66,6 +66,7 @@ class Finding:
     action: Action | None = None  # given for jobs of several ranks, and for many nodes
     topics: tuple[Topic, ...] = internal(())  # the settings that it holds against each other
     subjects: tuple[str, ...] = internal(())  # the cards, packages or libraries that it is about
+    guard_gain: str = internal("")  # the rest of `next`, where that starts with how to switch the guard on
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,10 @@ class Origin:
     local_rank: int | None = None
     pid: int | None = None
 
+    @property
+    def place(self) -> str:
+        return f"{self.source}:{self.line}"
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:

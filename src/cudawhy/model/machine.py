@@ -235,6 +235,7 @@ class LoadedLibrary:
     shadowed_version: str = ""
 
 
+TORCH_VERSION = "torch's own version"
 NO_DRIVER_IN_THE_POD = "which GPUs CUDA sees: the pod was not given the driver's libraries"
 
 

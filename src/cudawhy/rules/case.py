@@ -1,24 +1,24 @@
-"""Everything that a rule may ask about, and the making of a finding."""
+"""The facts of one answer. It runs the rules that they allow, and makes their findings."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 
-from cudawhy.knowledge.causes import CAUSES
-from cudawhy.knowledge.messages import MESSAGES
-from cudawhy.knowledge.messages.entry import Role
+from cudawhy.engine.entries import Role, Stage
+from cudawhy.engine.registry import CAUSES, MESSAGES, rules_for
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.facts import Event, Fact, Level, Milestone, Origin, Setting, Signal, Topic, Traceback, Xid
+from cudawhy.model.results import Result, findings_in
 from cudawhy.model.steps import Step
 from cudawhy.rules.frames import entry_point, is_launcher, package_of, user_location
-from cudawhy.rules.job_commands import ANY_SCRIPT
 from cudawhy.rules.machines import machines_in, settings_at
 from cudawhy.rules.setup import Setup
 from cudawhy.rules.timeline import Run, is_sticky, last_run, role_of
 
+ANY_SCRIPT = "YOUR_SCRIPT.py"
 _OF_A_BYSTANDER = ("collective-timeout", "store-timeout", "peer-gone")  # whoever prints these is not shown at fault
 _MAX_SIGNAL_LINES = 3
 # Only a plain path may go from a log into a command.
@@ -26,7 +26,8 @@ _PLAIN_PATH = re.compile(r"(?:[A-Za-z]:\\[\w\\.-]{1,200}|[\w/.][\w/.-]{0,200})\.
 
 
 class Case:
-    def __init__(self, facts: Sequence[Fact]) -> None:
+    def __init__(self, facts: Sequence[Fact], checked: bool = False) -> None:
+        self._checked = checked  # `check` has looked at the machine, so no next step asks for that
         self._settings = [fact for fact in facts if isinstance(fact, Setting)]
         self.xids = [fact for fact in facts if isinstance(fact, Xid)]
         self.boots = [fact.origin for fact in facts if isinstance(fact, Milestone) and fact.event is Event.BOOT]
@@ -56,6 +57,38 @@ class Case:
     def each_machine(self) -> list["Case"]:
         """Where nothing failed, so that the versions of each are judged by themselves."""
         return [Case(settings) for settings in machines_in(self._settings)]
+
+    def results(self, stages: Iterable[Stage], *facts: object) -> list[Result]:
+        """Of every rule whose facts are at hand. `facts` are those that no log or option gives."""
+        found = self._run(stages, facts)
+        return [self.with_its_settings(one) if isinstance(one, Finding) and one.topics else one for one in found]
+
+    def explained_by(self, signals: Sequence[Signal], *stages: Stage, proven: bool = False) -> list[Finding]:
+        """The first mismatch of versions, if any, as the cause of an error. That makes a possible one likely."""
+        for one in findings_in(self._run(stages, ())):
+            confidence = Confidence.CERTAIN if proven or one.confidence is Confidence.CERTAIN else Confidence.LIKELY
+            return [self.with_its_settings(replace(one, confidence=confidence), signals)]
+        return []
+
+    def _run(self, stages: Iterable[Stage], facts: Iterable[object]) -> list[Result]:
+        given = {type(fact).__name__: fact for fact in (self, self.setup, *facts)} | {"Found": []}
+        results: list[Result] = []
+        for stage in stages:
+            for rule in rules_for(stage, lambda need: need in given or self._knows(need)):
+                given["Found"] = findings_in(results)
+                results += rule.check(*(given[name] for name in rule.parameters))
+        return results
+
+    def _knows(self, need: str) -> bool:
+        if need in Topic.__members__:
+            return self.setup.has(Topic[need])
+        return bool(self.xids if need == Xid.__name__ else self.having(need))
+
+    def with_its_settings(self, one: Finding, signals: Sequence[Signal] = ()) -> Finding:
+        setup = self.setup
+        lines = (setup.card_origins if topic is Topic.GPU else setup.origins(topic) for topic in one.topics)
+        whole = self.finding(one.cause, one.confidence, one.summary, signals, chain(*lines), one.fix or None, one.next)
+        return replace(whole, topics=one.topics, subjects=one.subjects)
 
     def having(self, *keys: str) -> list[Signal]:
         return [signal for signal in self.signals if signal.key in keys]
@@ -99,14 +132,10 @@ class Case:
     ) -> Finding:
         """With no summary, fix or next step, the cause's own are taken."""
         first = signals[0] if signals else None
-        ranks = list(dict.fromkeys(s.origin.rank for s in signals if s.origin.rank is not None))
         traceback = self.traceback_for(first) if first and not first.gpu else None
-        if not ranks and traceback and first and is_sticky(first):  # a kernel's own line bears no label
-            raised = (s.origin for s in self.signals if is_sticky(s) and s.origin.log == first.origin.log)
-            ranks = list(dict.fromkeys(origin.rank for origin in raised if origin.stated and origin.rank is not None))
-        host = first.origin.host or (traceback.origin.host if traceback else None) if first else None
-        if first and first.key in (*_OF_A_BYSTANDER, "nccl-error", "nccl-system") and self.having(*_OF_A_BYSTANDER):
-            ranks, host = [], None
+        ranks, host = self._who_printed(signals, traceback) if first else ([], None)
+        info = CAUSES[cause]
+        usual_next = (info.next_after_check if self._checked else None) or info.next
         evidence = [
             *signal_evidence(signals),
             *(as_evidence(fact) if isinstance(fact, Origin) else fact for fact in facts),
@@ -114,16 +143,27 @@ class Case:
         return Finding(
             cause,
             confidence,
-            summary or CAUSES[cause].candidate,
+            summary or info.candidate,
             user_location(traceback),
             host,
             ranks[0] if ranks else None,
             tuple(sorted(ranks)) or None,
             first.gpu if first else None,
             distinct(evidence),
-            tuple(CAUSES[cause].fix if fix is None else fix),
-            next_step or (None if confidence is Confidence.CERTAIN else CAUSES[cause].next),
+            tuple(info.fix if fix is None else fix),
+            next_step or (None if confidence is Confidence.CERTAIN else usual_next),
         )
+
+    def _who_printed(self, signals: Sequence[Signal], traceback: Traceback | None) -> tuple[list[int], str | None]:
+        first = signals[0]
+        if first.key in (*_OF_A_BYSTANDER, "nccl-error", "nccl-system") and self.having(*_OF_A_BYSTANDER):
+            return [], None
+        origins = [signal.origin for signal in signals if signal.origin.rank is not None]
+        if not origins and traceback and is_sticky(first):  # a kernel's own line bears no label
+            raised = (one.origin for one in self.signals if is_sticky(one) and one.origin.log == first.origin.log)
+            origins = [origin for origin in raised if origin.stated]
+        ranks = dict.fromkeys(origin.rank for origin in origins if origin.rank is not None)
+        return list(ranks), first.origin.host or (traceback.origin.host if traceback else None)
 
     def candidates(
         self,
@@ -158,7 +198,10 @@ class Case:
         summary = message.summary
         if message.detail and set(re.findall(r"{(\w+)}", message.detail)) <= signals[0].values.keys():
             summary = message.detail.format_map(signals[0].values)
-        return self.candidates(message.causes, signals, confidence, summary, (), message.fix or None, message.next)
+        best, *rest = self.candidates(
+            message.causes, signals, confidence, summary, (), message.fix or None, message.next
+        )
+        return [replace(best, action=message.action), *rest]
 
 
 def as_evidence(origin: Origin, remark: str | None = None, repeats: int = 0) -> Evidence:
@@ -184,19 +227,9 @@ def distinct(evidence: Iterable[Evidence]) -> tuple[Evidence, ...]:
     return tuple(seen.values())
 
 
-# A join gets every live signal of one message. It gives findings, best first; an empty list where the
-# message is no GPU matter; or None to leave it to the catalogue.
-Join = Callable[[list[Signal], Case], list[Finding] | None]
-JOINS: dict[str, Join] = {}
-
-
-def explains(*keys: str) -> Callable[[Join], Join]:
-    def register(join: Join) -> Join:
-        JOINS.update(dict.fromkeys(keys, join))
-        return join
-
-    return register
-
-
 def as_consequence(line: Evidence, how: str = "") -> Evidence:
     return replace(line, remark=f"a consequence: {how}" if how else "a consequence", is_consequence=True)
+
+
+def joined(finding: Finding, evidence: Iterable[Evidence], most: int = 7) -> Finding:
+    return replace(finding, evidence=distinct([*finding.evidence, *evidence])[:most])

@@ -3,18 +3,19 @@
 from dataclasses import replace
 
 from cudawhy.knowledge.builds import Build
-from cudawhy.knowledge.causes.entry import UNINSTALL_TORCH
 from cudawhy.knowledge.compatibility import wheels_for
 from cudawhy.knowledge.defects import needs_numpy_1, newest_companion_python
 from cudawhy.knowledge.drivers import DriverRange
 from cudawhy.knowledge.indexes import WHEELS, install_source, pip_requirements
 from cudawhy.knowledge.solver import has_python
 from cudawhy.knowledge.tables import Version, dotted, sm
+from cudawhy.model.shell import Shell
 from cudawhy.model.steps import Inspect, Install, Platform, PrintValue, Step, UpdateDriver
 from cudawhy.rules.planning import Plan, builds_that_run, drivers_of
 from cudawhy.rules.setup import Setup
-from cudawhy.rules.shell import Shell
 
+_ENVIRONMENT = "torch-gpu"
+UNINSTALL_TORCH = "{pip} uninstall -y torch torchvision torchaudio"
 _FIRST_PYTHON_OF_NUMPY_2 = (3, 9)
 # Runs a kernel of torch's own and one of cuBLAS. is_available() is True even where neither runs.
 _TRIAL = "import torch; x = torch.ones(2, 2).cuda(); print(torch.__version__, (x + 1).mm(x))"
@@ -84,10 +85,11 @@ def build_steps(build: Build, setup: Setup) -> list[Step]:
         steps += [
             Install("Add Jupyter's kernel to it.", "{pip} install ipykernel"),
             Install(
-                "Register it, and choose it in the notebook.", "python -m ipykernel install --user --name torch-gpu"
+                "Register it, and choose it in the notebook.",
+                f"python -m ipykernel install --user --name {_ENVIRONMENT}",
             ),
         ]
-    make = setup.shell.new_environment(python, f"torch {build} has no wheel for {dotted(setup.python)}")
+    make = new_environment(python, f"torch {build} has no wheel for {dotted(setup.python)}", setup.shell)
     return [*make, *(replace(step, new_python=python) for step in steps)]
 
 
@@ -131,3 +133,21 @@ def driver_step(drivers: DriverRange, setup: Setup, lead: str = "") -> Step:
 
 def driver_change(plan: Plan, setup: Setup) -> list[Step]:
     return [driver_step(drivers_of(plan.build, setup), setup)] if plan.new_driver else []
+
+
+def new_environment(python: Version, reason: str, current: Shell) -> list[Step]:
+    name, shell = dotted(python), current.for_python(python)
+    text, scripts = f"Make an environment with Python {name}: {reason}.", f"{_ENVIRONMENT}/bin"
+    scripts = f"{_ENVIRONMENT}/Scripts" if shell.system == "windows" else scripts
+    script = "activate.ps1" if shell.installer == "uv" else "Activate.ps1"
+    activate = f"./{scripts}/{script}" if shell.kind == "powershell" else f"source {scripts}/activate"
+    if shell.installer == "conda":
+        make = f"conda create -y -n {_ENVIRONMENT} -c conda-forge python={name} pip"
+        activate = f"conda activate {_ENVIRONMENT}"
+    elif shell.installer == "uv":
+        make = f"uv venv --python {name} {_ENVIRONMENT}"
+    else:
+        make = f"{'py -' if shell.system == 'windows' else 'python'}{name} -m venv {_ENVIRONMENT}"
+        text += " If you lack it, uv or conda gets it without root."
+    text = f"In a terminal: {text}" if current.kind == "notebook" else text
+    return [Install(text, make, new_python=python), Install("Activate it.", activate, new_python=python)]

@@ -1,40 +1,25 @@
 """Runs the rules in their order of precedence: a fault wins over its symptoms, and those over its victims."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.engine.entries import VERSION_STAGES, Role, Stage, Trait
+from cudawhy.engine.registry import CAUSES, EXPLAINERS, MESSAGES, has_trait, layer_of
 from cudawhy.knowledge.codes import error_codes
-from cudawhy.knowledge.messages import MESSAGES
-from cudawhy.knowledge.messages.entry import Role
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
-from cudawhy.model.facts import Event, Fact, Level, Signal, Topic
-from cudawhy.rules import (
-    architecture,
-    assertions,
-    building,
-    legacy,
-    loader,
-    math_libraries,
-    memory,
-    missing_wheels,
-    visibility,
-)
-from cudawhy.rules.case import JOINS, Case, as_evidence, distinct
+from cudawhy.model.facts import Event, Level, Signal, Topic, Traceback
+from cudawhy.model.results import findings_in, in_doubt, texts_of
+from cudawhy.rules.case import Case, as_evidence, distinct
 from cudawhy.rules.consequences import with_consequences
 from cudawhy.rules.endings import Ending, ending_of
 from cudawhy.rules.environment import backdrop_of
 from cudawhy.rules.guard_advice import with_the_guard
-from cudawhy.rules.job_commands import placeholders, worded
 from cudawhy.rules.notes import notes_on
 from cudawhy.rules.raisers import raiser_of, speaks_of_the_gpu
 from cudawhy.rules.ranking import at_most_likely, one_for_each_gpu, sure_first, with_node_faults, without_repeats
 from cudawhy.rules.timeline import is_aftermath, is_error, role_of
-from cudawhy.rules.xids import read_xids
-
-# Importing these registers their joins.
-JOIN_MODULES = (architecture, assertions, building, legacy, loader, math_libraries, memory, missing_wheels, visibility)
 
 _MAX_FINDINGS = 8
 _MAX_UNEXPLAINED = 10
@@ -50,35 +35,37 @@ _VICTIMS_BY_WORTH = (
 )
 
 
-def diagnose(facts: Sequence[Fact], notes: Iterable[str] = ()) -> Diagnosis:
-    case = Case(facts)
-    xids = read_xids(case)
-    faults = _explain(case, Role.FAULT, Level.ERROR)
-    node = one_for_each_gpu(sure_first([*xids.faults, *_explain(case, Role.STATE)]))
-    findings = with_node_faults(faults or _without_a_fault(case, xids.suspicions), node, direct=bool(faults))
-    findings = without_repeats(findings)[:_MAX_FINDINGS]
-    if findings:
-        findings[0] = with_the_guard(with_consequences(findings[0], case), case)
-    unexplained = [*xids.unexplained, *_unknown_codes(case, findings)]
+def judge_log(case: Case, notes: Iterable[str] = ()) -> Diagnosis:
+    of_xids = case.results([Stage.XIDS])
+    suspicions = [one for one in findings_in(of_xids) if layer_of(one.cause) == "program"]
+    findings = _ranked(case, [one for one in findings_in(of_xids) if one not in suspicions], suspicions)
+    unexplained = [*(one for one in of_xids if isinstance(one, Evidence)), *_unknown_codes(case, findings)]
     ending = None if _account_for_the_end(findings, case) else ending_of(case)
     if ending and (ending.unexplained or not (findings or unexplained)):
         unexplained = _with_the_ending(unexplained, ending)
     else:
         ending = None
-    passed_over = [
-        f"The kernel log also shows that {suspicion.summary}."
-        for suspicion in xids.suspicions[:1]
-        if suspicion.cause not in {finding.cause for finding in findings}
-    ]
-    all_notes = [*notes, *xids.notes[:5], *passed_over, *notes_on(case, bool(findings or unexplained), ending)]
-    diagnosis = Diagnosis(
+    notes = [*notes, *texts_of(of_xids)[:5], *passed_over(suspicions, findings)]
+    notes += notes_on(case, bool(findings or unexplained), ending)
+    return Diagnosis(
         tuple(findings),
         distinct(unexplained)[:_MAX_UNEXPLAINED],
-        tuple(dict.fromkeys(all_notes)),
+        tuple(dict.fromkeys(notes)),
         ending=ending and ending.headline,
         backdrop=backdrop_of(case.setup),
     )
-    return worded(diagnosis, case.setup, placeholders(case.setup, case.script))
+
+
+def _ranked(case: Case, of_the_node: list[Finding], suspicions: list[Finding]) -> list[Finding]:
+    faults = _explain(case, Role.FAULT, Level.ERROR)
+    node = one_for_each_gpu(sure_first([*of_the_node, *_explain(case, Role.STATE)]))
+    findings = without_repeats(with_node_faults(faults or _without_a_fault(case, suspicions), node))[:_MAX_FINDINGS]
+    return [with_the_guard(with_consequences(first, case), case) for first in findings[:1]] + findings[1:]
+
+
+def passed_over(suspicions: list[Finding], findings: Iterable[Finding]) -> list[str]:
+    causes = {finding.cause for finding in findings}
+    return [f"The kernel log also shows that {one.summary}." for one in suspicions[:1] if one.cause not in causes]
 
 
 def _account_for_the_end(findings: list[Finding], case: Case) -> bool:
@@ -86,7 +73,8 @@ def _account_for_the_end(findings: list[Finding], case: Case) -> bool:
     if not findings:
         return False
     cause = findings[0].cause
-    return LAYER[cause] in ("node", "cluster") or cause is Cause.KERNEL_MEMORY_FAULT or any(map(is_error, case.signals))
+    of_the_machine = layer_of(cause) in ("node", "cluster") or has_trait(cause, Trait.MIMICS_DAMAGED_GPU)
+    return of_the_machine or any(map(is_error, case.signals))
 
 
 def _with_the_ending(unexplained: list[Evidence], ending: Ending) -> list[Evidence]:
@@ -117,8 +105,8 @@ def _explain(case: Case, role: Role, level: Level | None = None) -> list[Finding
         ordered.sort(key=lambda group: not MESSAGES[group[0].key].sticky)
     findings = []
     for signals in ordered:
-        join = JOINS.get(signals[0].key)
-        found = join(signals, case) if join else None
+        explainer = EXPLAINERS.get(signals[0].key)
+        found = explainer(signals, case) if explainer else None
         found = case.as_catalogued(signals) if found is None else found
         if role is not Role.STATE and all(_may_be_survived(signal, case) for signal in signals):
             found = [at_most_likely(finding) for finding in found]
@@ -140,45 +128,60 @@ def _may_be_survived(signal: Signal, case: Case) -> bool:
 
 def _without_a_fault(case: Case, suspicions: list[Finding]) -> list[Finding]:
     """No error names its cause. In order: warnings that disable the GPU, symptoms, victims, and versions."""
-    ended_otherwise = any(run.crash and run.crash.frames for run in case.runs.values())
+    crashes = [run.crash for run in case.runs.values() if run.crash]
     stopped = any(run.stopped for run in case.runs.values())
     symptoms = _explain(case, Role.SYMPTOM, Level.ERROR)
-    if ended_otherwise or stopped or case.having("child-failed"):  # launchers and schedulers kill what is left of a job
+    # Launchers and schedulers kill what is left of a job.
+    if stopped or any(crash.frames for crash in crashes) or case.having("child-failed"):
         symptoms = [finding for finding in symptoms if finding.cause is not Cause.HOST_OUT_OF_MEMORY]
-    warned = [*_explain(case, Role.FAULT, Level.WARNING), *_explain(case, Role.SYMPTOM, Level.WARNING)]
-    for role in (Role.FAULT, Role.SYMPTOM):  # a message that is handled and yet live says that the CPU took over
-        warned += _explain(case, role, Level.HANDLED)
-    if any(run.tracebacks for run in case.runs.values()) and not symptoms and not case.having("card-not-in-build"):
-        warned = [at_most_likely(finding) for finding in warned]
-    crashes = [run.crash for run in case.runs.values() if run.crash]
-    if ended_otherwise and not symptoms and not any(map(speaks_of_the_gpu, crashes)):
-        warned = warned if any(run.on_the_cpu for run in case.runs.values()) and any(map(raiser_of, crashes)) else []
-    if found := sure_first([*warned, *symptoms, *suspicions]):
+    warned = _warnings(case) if symptoms else _warnings_alone(case, crashes)
+    found = sure_first([*warned, *symptoms, *suspicions])
+    if found or crashes:
         return found
-    if crashes:
-        return []
     timed_out = not all(map(is_aftermath, case.having("collective-timeout")))
-    victims = _explain(case, Role.VICTIM) if not stopped or timed_out else []
-    if victims:  # of an unknown error, if there is one, which is then shown as unexplained
+    if (not stopped or timed_out) and (victims := _explain(case, Role.VICTIM)):
+        # They may be victims of an unknown error, which is then shown as unexplained.
         return [] if any(signal.key not in MESSAGES for signal in case.signals) else victims
+    return _without_an_error(case, stopped)
+
+
+def _warnings(case: Case) -> list[Finding]:
+    """A message that is handled and yet live says that the CPU took over."""
+    kinds = product((Level.WARNING, Level.HANDLED), (Role.FAULT, Role.SYMPTOM))
+    return [finding for level, role in kinds for finding in _explain(case, role, level)]
+
+
+def _warnings_alone(case: Case, crashes: list[Traceback]) -> list[Finding]:
+    runs = case.runs.values()
+    for_lack_of_a_gpu = any(run.on_the_cpu for run in runs) and any(map(raiser_of, crashes))
+    if any(crash.frames for crash in crashes) and not (for_lack_of_a_gpu or any(map(speaks_of_the_gpu, crashes))):
+        return []
+    doubted = any(run.tracebacks for run in runs) and not case.having("card-not-in-build")
+    return [at_most_likely(finding) if doubted else finding for finding in _warnings(case)]
+
+
+def _without_an_error(case: Case, stopped: bool) -> list[Finding]:
     worked = any(run.worked for run in case.runs.values())
     if unavailable := case.having("reports-no-cuda"):
         as_expected = case.having("gpu-in-use") or (worked and case.setup.mentions("macOS"))
-        return [] if as_expected else visibility.no_gpu_in_sight(unavailable, case) or []
+        return [] if as_expected else EXPLAINERS["reports-no-cuda"](unavailable, case) or []
     if stopped or worked:
         return []
-    findings = [finding for one in case.each_machine() if (finding := _from_versions_alone(one))]
+    findings = [finding for one in case.each_machine() for finding in _from_versions_alone(one)]
     # A CPU build is worth telling of in a report of versions, but it makes no job crash.
     return [one for one in findings if one.cause is not Cause.CPU_ONLY_BUILD or not ending_of(case)][:1]
 
 
-def _from_versions_alone(case: Case) -> Finding | None:
+def _from_versions_alone(case: Case) -> list[Finding]:
     setup = case.setup
-    if setup.cpu_build and setup.all(Topic.TORCH) and not setup.mentions("macOS"):
-        return at_most_likely(visibility.without_cuda([], case))
-    if setup.torch_name and not (setup.released_name or setup.all(Topic.TORCH_ARCHS)):
-        return None  # a nightly, vendor or source build, which versions alone never condemn
-    return architecture.card_outside_build(case, []) or visibility.driver_older_than_build(case, [])
+    if setup.torch_name and not (setup.released_name or setup.cpu_build or setup.has(Topic.TORCH_ARCHS)):
+        return []  # a nightly, vendor or source build, which versions alone never condemn
+    found = findings_in(in_doubt(case.results(VERSION_STAGES)))[:1]
+    return [one if one.topics == (Topic.GPU,) else _unconfirmed(one) for one in found]
+
+
+def _unconfirmed(finding: Finding) -> Finding:
+    return replace(at_most_likely(finding), next=finding.next or CAUSES[finding.cause].next)
 
 
 def _unknown_codes(case: Case, findings: list[Finding]) -> Iterable[Evidence]:

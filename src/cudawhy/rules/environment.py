@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from cudawhy.engine.registry import CAUSES
 from cudawhy.knowledge.tables import dotted
 from cudawhy.model.backdrop import Backdrop, Part
 from cudawhy.model.cause import Cause
@@ -19,41 +20,6 @@ _NAMES = {
     Topic.TOOLKIT: "toolkit",
     Topic.COMPILER: "compiler",
 }
-_AT_FAULT = {
-    Cause.CPU_ONLY_BUILD: "runtime torch",
-    Cause.GPU_TOO_OLD: "card torch",
-    Cause.GPU_TOO_NEW: "card torch",
-    Cause.EXTENSION_ARCH_MISMATCH: "card extensions",
-    Cause.EXTENSION_ABI_MISMATCH: "torch extensions",
-    Cause.LEGACY_EXTENSION_API: "torch extensions",
-    Cause.TOOLKIT_MISMATCH: "runtime extensions",
-    Cause.DRIVER_TOO_OLD: "driver runtime",
-    Cause.LIBRARY_CONFLICT: "runtime",
-    Cause.LIBRARY_MISSING: "runtime",
-    Cause.LIBRARY_BUG: "runtime",
-    Cause.NO_MATCHING_WHEEL: "torch python",
-    Cause.HOST_COMPILER_UNSUPPORTED: "extensions",
-    Cause.TOOLKIT_MISSING: "toolkit",
-    **dict.fromkeys(
-        (Cause.DRIVER_MISSING, Cause.DRIVER_LIBRARY_MISMATCH, Cause.DRIVER_STATE_BROKEN, Cause.FABRIC_MANAGER_DOWN),
-        "driver",
-    ),
-    **dict.fromkeys(
-        (
-            Cause.GPU_HIDDEN,
-            Cause.GPU_BUSY,
-            Cause.GPU_NOT_DETECTED,
-            Cause.GPU_FELL_OFF_BUS,
-            Cause.GPU_FIRMWARE_FAILURE,
-            Cause.GPU_MEMORY_FAILURE,
-            Cause.GPU_NEEDS_RESET,
-            Cause.GPU_OVERHEATED,
-            Cause.NVLINK_FAILURE,
-            Cause.FEATURE_NEEDS_NEWER_GPU,
-        ),
-        "card",
-    ),
-}
 _MOST_CARDS = 4
 
 
@@ -62,7 +28,7 @@ def blamed_by(cause: Cause, topics: Iterable[Topic] = ()) -> set[str]:
     names = {_NAMES[topic] for topic in topics if topic in _NAMES}
     if names >= {"driver", "torch"}:
         names = names - {"torch"} | {"runtime"}
-    return names if len(names) > 1 else set(_AT_FAULT.get(cause, "").split())
+    return names if len(names) > 1 else set(CAUSES[cause].parts.split())
 
 
 def backdrop_of(setup: Setup, at_fault: Collection[str] = (), **known: str) -> Backdrop:

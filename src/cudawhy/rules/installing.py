@@ -14,22 +14,22 @@ from cudawhy.rules.commands import (
     install_command,
     install_step,
     needs_of,
+    new_environment,
     proof_step,
     python_for,
 )
 from cudawhy.rules.planning import COMMON_CARDS, Plan, builds_that_run, conda_build, drivers_of, plan_for, wish_of
 from cudawhy.rules.setup import Setup
+from cudawhy.rules.shell_commands import command_for
 
 _ORIN = (8, 7)
-WITHOUT_THE_CARD = (
-    ChangeCode(
-        "Run on the CPU: drop the .cuda() calls, and choose the device like this.",
-        'device = "cuda" if torch.cuda.is_available() else "cpu"',
-    ),
-    Rerun(
-        "For a GPU, use a hosted one (Colab and Kaggle have free tiers), or a card from the GTX 16 or RTX 20 "
-        "series on, which current torch supports."
-    ),
+ON_THE_CPU = ChangeCode(
+    "Run on the CPU: drop the .cuda() calls, and choose the device like this.",
+    'device = "cuda" if torch.cuda.is_available() else "cpu"',
+)
+HOSTED_GPU = Rerun(
+    "For a GPU, use a hosted one (Colab and Kaggle have free tiers), or a card from the GTX 16 or RTX 20 "
+    "series on, which current torch supports."
 )
 
 
@@ -110,9 +110,9 @@ def _other_releases(plan: Plan, setup: Setup, wish: Wish) -> list[Step]:
     kept = best_of(fitting, wish._replace(python=()))
     if kept and kept.torch[:2] == wish.torch[:2] and not has_python(kept, wish.python):
         python = python_for(kept, setup)
-        steps = [*setup.shell.new_environment(python, ""), install_step("", kept, setup)]
+        steps = [*new_environment(python, "", setup.shell), install_step("", kept, setup)]
         text = f"Or keep torch {dotted(kept.torch)}, in a new environment with Python {dotted(python)}."
-        ways.append(Install(text, "\n".join(setup.shell.command(step) or "" for step in steps), new_python=python))
+        ways.append(Install(text, "\n".join(command_for(setup.shell, step) or "" for step in steps), new_python=python))
     newest = best_of(fitting, wish._replace(torch=(), torch_cuda=(), allowed=()))
     if newest and newest.torch > plan.build.torch and has_python(newest, wish.python):
         text = f"Or, if your code allows a later torch, install {newest} instead{needs_of(newest, setup)}."

@@ -1,17 +1,19 @@
 """The last stage of every answer: words its commands for this user, and fills in what is known of the job."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from cudawhy.model.diagnosis import Diagnosis, Finding
-from cudawhy.model.facts import Topic
+from cudawhy.model.facts import Fact, Topic
 from cudawhy.model.steps import KernelLogAdvice, Platform
+from cudawhy.rules.case import ANY_SCRIPT, Case
+from cudawhy.rules.diagnose import judge_log
 from cudawhy.rules.setup import Setup
+from cudawhy.rules.shell_commands import aimed, worded_steps
 
 _Answer = TypeVar("_Answer", bound=Diagnosis)
-ANY_SCRIPT = "YOUR_SCRIPT.py"
 _EVENT_LOG = "Restart Windows, and check again. Event Viewer's System log has the driver's errors, from nvlddmkm."
 
 
@@ -26,10 +28,12 @@ def worded(answer: _Answer, setup: Setup, known: Mapping[str, str] | None = None
     def prose(text: str | None) -> str | None:
         if isinstance(text, KernelLogAdvice) and setup.platform is Platform.WINDOWS:
             return _EVENT_LOG
-        return text and re.sub(r"`([^`]+)`", lambda quoted: f"`{filled(setup.shell.aimed(quoted[1]))}`", text)
+        return text and re.sub(r"`([^`]+)`", lambda quoted: f"`{filled(aimed(setup.shell, quoted[1]))}`", text)
 
     def finding(one: Finding) -> Finding:
-        steps = setup.shell.worded(step for step in one.fix if step.interpreter or step.holds_on(setup.platform))
+        steps = worded_steps(
+            setup.shell, (step for step in one.fix if step.interpreter or step.holds_on(setup.platform))
+        )
         fix = tuple(replace(step, command=step.command and filled(step.command)) for step in steps)
         return replace(one, fix=fix, next=prose(one.next))
 
@@ -37,7 +41,7 @@ def worded(answer: _Answer, setup: Setup, known: Mapping[str, str] | None = None
     return replace(answer, findings=tuple(map(finding, answer.findings)), unexplained=unexplained)
 
 
-def placeholders(setup: Setup, script: str) -> dict[str, str]:
+def placeholders(setup: Setup, script: str = ANY_SCRIPT) -> dict[str, str]:
     word, driver, job = setup.shell.word, setup.value(Topic.DRIVER), setup.value(Topic.JOB)
     return {
         ANY_SCRIPT: script,
@@ -47,3 +51,9 @@ def placeholders(setup: Setup, script: str) -> dict[str, str]:
         "-j JOB": job and f"-j {job}",
         "YOUR_LAUNCH_COMMAND": re.sub(r"^(?=\w+=)", "env ", setup.value(Topic.COMMAND)),
     }
+
+
+def diagnose(facts: Sequence[Fact], notes: Iterable[str] = ()) -> Diagnosis:
+    """The whole answer for the facts of one job's log."""
+    case = Case(facts)
+    return worded(judge_log(case, notes), case.setup, placeholders(case.setup, case.script))

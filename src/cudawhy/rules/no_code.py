@@ -6,27 +6,15 @@ from cudawhy.knowledge.cards import Card, generation_of
 from cudawhy.knowledge.compatibility import wheels_for
 from cudawhy.knowledge.tables import Version, dotted, sm
 from cudawhy.knowledge.typical_cards import TYPICAL_CARDS
-from cudawhy.model.cause import Cause
 from cudawhy.model.steps import Advice, Inspect, Install, Rerun, Step
 from cudawhy.rules.commands import conda_forge_command, index_option, install_command, needs_of, proof_step
-from cudawhy.rules.installing import WITHOUT_THE_CARD
+from cudawhy.rules.installing import ON_THE_CPU
 from cudawhy.rules.planning import builds_that_run, conda_build, plan_for, wish_of
 from cudawhy.rules.setup import Setup
 
 
 def listed(archs: Sequence[Version]) -> str:
     return ", ".join(map(sm, archs)) if len(archs) < 4 else f"{sm(archs[0])} to {sm(archs[-1])}"
-
-
-def outside_build(card: Version, archs: Sequence[Version], setup: Setup) -> tuple[Cause, str]:
-    """With no `archs`, it is the build's CUDA that predates the card."""
-    torch = f"torch {setup.torch_name}" if setup.torch_name else "this torch"
-    cause = Cause.GPU_TOO_OLD if archs and card < archs[0] else Cause.GPU_TOO_NEW
-    if archs and archs[0] < card < archs[-1]:
-        return cause, f"{torch} has no code that runs on {setup.describe(card)}"
-    has = f"has code for {listed(archs)}" if archs else f"was built with CUDA {dotted(setup.torch_cuda)}"
-    age = "older" if cause is Cause.GPU_TOO_OLD else "newer"
-    return cause, f"{setup.describe(card)} is {age} than {torch}, which {has}"
 
 
 def beyond_help(card: Version, setup: Setup) -> str:
@@ -55,7 +43,7 @@ def without_a_build(setup: Setup, has_torch: bool = True) -> list[Step]:
     cpu_build = None if has_torch else f"{{pip}} install torch{index_option('cpu')}"
     return [
         Advice("Do not reinstall torch, CUDA or the driver: the card itself is too old."),
-        WITHOUT_THE_CARD[0],
+        ON_THE_CPU,
         Install("Any torch runs on the CPU, and the CPU build is the smallest.", cpu_build),
         Rerun(
             f"For a GPU, use a hosted one (Colab and Kaggle have free tiers), or another card. {_oldest_cards(setup)}"

@@ -2,24 +2,19 @@
 
 from collections.abc import Iterator
 
+from cudawhy.engine.entries import Role, Stage
+from cudawhy.engine.registry import MESSAGES
 from cudawhy.knowledge.builds import builds
-from cudawhy.knowledge.messages import MESSAGES
-from cudawhy.knowledge.messages.entry import Role
 from cudawhy.knowledge.tables import dotted
-from cudawhy.model.facts import Level, Origin, Signal, Topic, Trust
-from cudawhy.rules.architecture import warning_is_needless
+from cudawhy.model.facts import Level, Signal, Topic, Trust
+from cudawhy.model.results import texts_of
 from cudawhy.rules.case import Case
 from cudawhy.rules.endings import Ending
-from cudawhy.rules.memory import unrelated_kills
 from cudawhy.rules.setup import card_in
 from cudawhy.rules.timeline import Run, role_of
 
 ORDINARY_ERROR = "The job ended with an ordinary error, not a GPU failure"
 _MAX_OF_A_KIND = 3
-
-
-def _place(origin: Origin) -> str:
-    return f"{origin.source}:{origin.line}"
 
 
 def _first_of_each(signals: list[Signal]) -> list[Signal]:
@@ -38,41 +33,43 @@ def notes_on(case: Case, found: bool, ending: Ending | None) -> Iterator[str]:
         yield from _harmless_or_without_a_gpu(case)
     elif any(run.goes_on for run in runs):
         yield "The log goes on long after this error, so the job may have recovered or been restarted."
-    for signal in _first_of_each([signal for run in runs for signal in run.earlier]):
-        when = "Before the last reboot" if role_of(signal) is Role.STATE else "In an earlier run"
-        yield f"{when}, {_summary(signal)} ({_place(signal.origin)})."
+    for signal in _first_of_each([one for run in runs for one in run.earlier if role_of(one) is not Role.STATE]):
+        yield f"In an earlier run, {_summary(signal)} ({signal.origin.place})."
+    yield from before_the_reboot(case)
     live = {signal.key for signal in case.signals}
     for signal in _first_of_each([signal for signal in case.survived if signal.key not in live]):
         what = "A warning that did not end the job" if signal.level is Level.WARNING else "The job went on after this"
-        yield f"{what} ({_place(signal.origin)}): {_summary(signal)}."
-    for kill in unrelated_kills(case)[:1]:
-        yield f"The kernel killed a process for lack of RAM ({_place(kill.origin)}), but not, it seems, this job."
+        yield f"{what} ({signal.origin.place}): {_summary(signal)}."
+    yield from texts_of(case.results([Stage.NOTES]))
     yield from _versions(case)
+
+
+def before_the_reboot(case: Case) -> Iterator[str]:
+    states = [signal for run in case.runs.values() for signal in run.earlier if role_of(signal) is Role.STATE]
+    return (f"Before the last reboot, {_summary(one)} ({one.origin.place})." for one in _first_of_each(states))
 
 
 def _how_it_ended(runs: list[Run], ending: Ending | None) -> Iterator[str]:
     if ending and not any(ending.origin is run.stop for run in runs):
-        yield f"{ORDINARY_ERROR} ({_place(ending.origin)}): {ending.origin.text}"
+        yield f"{ORDINARY_ERROR} ({ending.origin.place}): {ending.origin.text}"
     for stopped in [run.stopped for run in runs if run.stopped][:_MAX_OF_A_KIND]:
-        yield f"The scheduler or a person stopped the job ({_place(stopped)}): {stopped.text}"
+        yield f"The scheduler or a person stopped the job ({stopped.place}): {stopped.text}"
     passed = [one.origin for run in runs for one in run.crashes if one.frames and not run.ended_by(one)]
     if passed and not ending:
-        yield f"The job went on after this exception ({_place(passed[-1])}): {passed[-1].text}"
+        yield f"The job went on after this exception ({passed[-1].place}): {passed[-1].text}"
 
 
 def _harmless_or_without_a_gpu(case: Case) -> Iterator[str]:
     for signal in _first_of_each([signal for run in case.runs.values() for signal in run.on_the_cpu]):
-        yield f"The job also had no GPU ({_place(signal.origin)}): {_summary(signal)}."
+        yield f"The job also had no GPU ({signal.origin.place}): {_summary(signal)}."
     for signal in case.having("reports-no-cuda")[:1]:
-        yield f"The job says that it has no GPU ({_place(signal.origin)}). If it should, run `cudawhy check` there."
+        yield f"The job says that it has no GPU ({signal.origin.place}). If it should, run `cudawhy check` there."
     harmless = [signal for signal in case.signals if role_of(signal) is Role.HARMLESS and _summary(signal)]
     yield from map(_summary, _first_of_each(harmless))
 
 
 def _versions(case: Case) -> Iterator[str]:
     setup = case.setup
-    if case.having("card-not-in-build") and warning_is_needless(case):
-        yield "torch warns that it does not support the card, but its code for an earlier minor version runs on it."
     for setting in setup.all(Topic.GPU)[:_MAX_OF_A_KIND]:
         if setting.trust is Trust.FLAG and not card_in(setting):
             yield f"The card '{setting.value}' is not in cudawhy's table, so nothing was concluded from it."

@@ -1,24 +1,17 @@
 """Orders and folds findings, and weighs a node's faults against a job's errors."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import has_trait, layer_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Action, Confidence, Finding
-from cudawhy.rules.case import distinct
-from cudawhy.rules.recovery import is_for_the_whole_node, with_a_reboot
-from cudawhy.rules.remedies import is_past_repair, with_action
+from cudawhy.rules.case import joined
+from cudawhy.rules.remedies import is_for_the_whole_node, with_a_reboot, with_action
 
 _MAX_EVIDENCE = 6
 _SURENESS = {Confidence.CERTAIN: 0, Confidence.LIKELY: 1, Confidence.POSSIBLE: 2}
-_VAGUE = (Cause.GPU_NOT_DETECTED, Cause.DRIVER_STATE_BROKEN, Cause.GPU_OVERHEATED)
-_BROKEN = (
-    Cause.GPU_FELL_OFF_BUS,
-    Cause.GPU_FIRMWARE_FAILURE,
-    Cause.GPU_MEMORY_FAILURE,
-    Cause.NVLINK_FAILURE,
-    Cause.GPU_NEEDS_RESET,
-)
 
 
 def at_most_likely(finding: Finding) -> Finding:
@@ -47,22 +40,27 @@ def _are_one_fault(one: Finding, other: Finding) -> bool:
         return True
     follows = any(
         is_for_the_whole_node(request)
-        and (request.action is fault.action or (request.action is not Action.FIX_SETUP and fault.cause in _BROKEN))
+        and (request.action is fault.action or (request.action is not Action.FIX_SETUP and _is_damage(fault)))
         for request, fault in ((one, other), (other, one))
     )
     return follows and _may_be_same_host(one.host, other.host)
 
 
+def _is_damage(finding: Finding) -> bool:
+    return has_trait(finding.cause, Trait.DAMAGED_GPU)
+
+
 def _says_more(new: Finding, known: Finding) -> bool:
-    if new.action is Action.RETRY or new.cause is Cause.GPU_OVERHEATED:
+    if new.action is Action.RETRY or has_trait(new.cause, Trait.SLOWS_ONLY):
         return False
     if known.action is Action.RETRY:  # a contained error is counted like any other, so a count alone adds nothing
         return new.cause is not known.cause or new.confidence is Confidence.CERTAIN
     if known.cause is Cause.GPU_NEEDS_RESET:
-        return new.cause in _BROKEN and not is_for_the_whole_node(new)
+        return _is_damage(new) and not is_for_the_whole_node(new)
     if known.cause is new.cause:
-        return is_past_repair(new) and not is_past_repair(known)
-    return known.cause in _VAGUE and new.cause not in _VAGUE and known.confidence is new.confidence
+        return new.action is Action.REPLACE and known.action is not Action.REPLACE
+    vague = Trait.UNSPECIFIC | Trait.SLOWS_ONLY
+    return has_trait(known.cause, vague) and not has_trait(new.cause, vague) and known.confidence is new.confidence
 
 
 def _merged(first: Finding, second: Finding) -> Finding:
@@ -71,8 +69,7 @@ def _merged(first: Finding, second: Finding) -> Finding:
         gpu = None
     if second.action is Action.REBOOT and with_action(first).action is Action.RESET:
         first = with_a_reboot(first)
-    evidence = distinct(first.evidence + second.evidence)[:_MAX_EVIDENCE]
-    return replace(first, evidence=evidence, gpu=gpu, host=first.host or second.host)
+    return replace(joined(first, second.evidence, _MAX_EVIDENCE), gpu=gpu, host=first.host or second.host)
 
 
 def _may_be_same_gpu(one: Finding, other: Finding) -> bool:
@@ -81,24 +78,35 @@ def _may_be_same_gpu(one: Finding, other: Finding) -> bool:
     return _may_be_same_host(one.host, other.host) and not differ
 
 
-def with_node_faults(job: list[Finding], node: list[Finding], direct: bool) -> list[Finding]:
-    """A broken node explains a job's vague errors on that host, and any rank's timeouts. It explains no plain bug."""
-    if not node or not job:
-        return job or node
-    first = job[0]
-    serious = [finding for finding in node if finding.cause is not Cause.GPU_OVERHEATED]
-    if not serious:
+def can_explain(fault: Finding, failure: Sequence[Finding], dated: bool = True) -> bool:
+    """Whether a node's fault can be why a job failed so. `failure` has the readings of the job's error, best first.
+
+    A fault that is not `dated` is a state that a snapshot shows, which may be older or younger than the job.
+    """
+    first = failure[0]
+    if has_trait(fault.cause, Trait.SLOWS_ONLY):
+        return False
+    if first.confidence is Confidence.CERTAIN and first.cause is Cause.HOST_OUT_OF_MEMORY:
+        return False
+    if has_trait(first.cause, Trait.MIMICS_LOST_GPU):
+        return dated or has_trait(fault.cause, Trait.REMOVES_GPU)
+    if dated and (first.confidence is Confidence.POSSIBLE or has_trait(first.cause, Trait.MIMICS_DAMAGED_GPU)):
+        return True
+    return any(layer_of(one.cause) in ("node", "cluster") for one in failure)
+
+
+def with_node_faults(job: list[Finding], node: list[Finding], dated: bool = True) -> list[Finding]:
+    """A broken node explains vague errors on that host, and any rank's timeouts. It explains no plain bug."""
+    if not job:
+        return node
+    first, anywhere = job[0], layer_of(job[0].cause) == "cluster"
+    here = (fault for fault in node if anywhere or _may_be_same_host(fault.host, first.host))
+    fault = next((fault for fault in here if can_explain(fault, job, dated)), None)
+    proven = first.confidence is Confidence.CERTAIN
+    if fault is None or (proven and fault.confidence is not Confidence.CERTAIN):
         return job + node
-    if direct and LAYER[first.cause] == "program" and first.cause is not Cause.DEVICE_INDEX_INVALID:
-        return job + node
-    here = [fault for fault in serious if _may_be_same_host(fault.host, first.host) or LAYER[first.cause] == "cluster"]
-    if not here or (direct and _SURENESS[first.confidence] < _SURENESS[here[0].confidence]):
-        return job + node
-    others = [fault for fault in node if fault is not here[0]]
-    culprit = here[0]
-    if _may_be_same_host(culprit.host, first.host):
-        culprit = replace(culprit, host=culprit.host or first.host)
-    return [culprit, *others, *(job if direct and first.confidence is Confidence.CERTAIN else [])]
+    culprit = replace(fault, host=fault.host or first.host)
+    return [culprit, *(other for other in node if other is not fault), *(job if proven else [])]
 
 
 def _may_be_same_host(one: str | None, other: str | None) -> bool:
@@ -113,10 +121,10 @@ def without_repeats(findings: list[Finding]) -> list[Finding]:
     merged: list[Finding] = []
     for finding in findings:
         for index, kept in enumerate(merged):
-            apart = LAYER[kept.cause] == "node" and not _may_be_same_gpu(kept, finding)
+            apart = layer_of(kept.cause) == "node" and not _may_be_same_gpu(kept, finding)
             if kept.cause is finding.cause and not apart:
                 if finding.confidence is not Confidence.POSSIBLE:
-                    merged[index] = replace(kept, evidence=distinct(kept.evidence + finding.evidence)[:_MAX_EVIDENCE])
+                    merged[index] = joined(kept, finding.evidence, _MAX_EVIDENCE)
                 break
         else:
             merged.append(finding)

@@ -1,25 +1,33 @@
 """Looks a cause or an error code up by its name."""
 
 import re
+from typing import get_args
 
-from cudawhy.knowledge.causes import CAUSES, LAYER
-from cudawhy.knowledge.causes.entry import CauseInfo
+from cudawhy.engine.entries import CauseInfo, Layer
+from cudawhy.engine.registry import CAUSES
 from cudawhy.knowledge.codes import error_codes, xid_codes, xid_name
+from cudawhy.model.cause import Cause
 from cudawhy.model.errors import InputError
 from cudawhy.model.reference import CauseEntry, CodeEntry, Reference, Remedy
-from cudawhy.rules.shell import Shell
+from cudawhy.model.shell import Shell
+from cudawhy.rules.shell_commands import command_for
 
 
 def reference_for(name: str) -> Reference:
     """Every cause, for an empty name."""
     wanted = name.lower()
-    entries = tuple(_entry(info) for info in CAUSES.values() if wanted in ("", info.cause.value))
+    named = (CAUSES[cause] for cause in Cause if wanted in ("", cause.value))
+    infos = sorted(named, key=lambda info: get_args(Layer).index(info.layer))
+    entries = tuple(_entry(info) for info in infos)
     return Reference(causes=entries, code=None if entries else _code(wanted))
 
 
 def _entry(info: CauseInfo) -> CauseEntry:
-    fix = (Remedy(one.text, Shell().command(one), tuple(system.value for system in one.on) or None) for one in info.fix)
-    return CauseEntry(info.cause, LAYER[info.cause], info.meaning, tuple(fix), info.next)
+    fix = (
+        Remedy(one.text, command_for(Shell(), one), tuple(system.value for system in one.on) or None)
+        for one in info.fix
+    )
+    return CauseEntry(info.cause, info.layer, info.meaning, tuple(fix), info.next)
 
 
 def _code(wanted: str) -> CodeEntry:
@@ -30,6 +38,6 @@ def _code(wanted: str) -> CodeEntry:
             return CodeEntry(name, code.meaning, code.next)
     from difflib import get_close_matches
 
-    close = get_close_matches(wanted, [cause.value for cause in CAUSES], 1)
+    close = get_close_matches(wanted, [cause.value for cause in Cause], 1)
     hint = f"Did you mean {close[0]}?" if close else "`cudawhy causes` lists the causes"
     raise InputError(f"there is no cause or code '{wanted}'. {hint}")

@@ -11,8 +11,8 @@ from cudawhy.knowledge.drivers import DriverRange, drivers_for
 from cudawhy.knowledge.tables import Version, capability, dotted, sm, version
 from cudawhy.knowledge.toolkits import toolkits
 from cudawhy.model.facts import Origin, Setting, Topic, Trust
+from cudawhy.model.shell import Shell
 from cudawhy.model.steps import Platform
-from cudawhy.rules.shell import Shell
 
 
 def card_in(setting: Setting) -> Card | None:
@@ -25,7 +25,8 @@ def card_in(setting: Setting) -> Card | None:
 
 
 class Setup:
-    def __init__(self, settings: Iterable[Setting]) -> None:
+    def __init__(self, settings: Iterable[Setting], installed: bool = True) -> None:
+        self.installed = installed  # its torch is, and is not merely asked about
         self._settings: dict[Topic, list[Setting]] = {}
         seen = set()  # many logs may say the same
         for setting in sorted(settings, key=lambda setting: setting.trust.value):
@@ -36,9 +37,18 @@ class Setup:
             self._settings.setdefault(setting.topic, []).append(setting)
 
     def with_cards(self, cards: Iterable[Card]) -> "Setup":
-        other = Setup(setting for settings in self._settings.values() for setting in settings)
-        other.__dict__["cards"] = list(cards)  # where cached_property looks first
+        other = Setup((setting for settings in self._settings.values() for setting in settings), self.installed)
+        other.cards = list(cards)
+        if not self.installed:
+            other.builds = self.builds
         return other
+
+    def has(self, topic: Topic) -> bool:
+        """Whether rules can use it: a card must be in the tables, and a driver may be known by its CUDA."""
+        return bool(self.cards if topic is Topic.GPU else self.driver if topic is Topic.DRIVER else self.all(topic))
+
+    def is_flag(self, topic: Topic) -> bool:
+        return any(setting.trust is Trust.FLAG for setting in self.all(topic))
 
     def all(self, topic: Topic) -> list[Setting]:
         """The settings on a topic from its most trusted kind of source."""
@@ -156,6 +166,24 @@ class Setup:
             and self.torch_cuda in ((), build.cuda)
         ]
 
+    @property
+    def knows_the_build(self) -> bool:
+        """A version's tag alone condemns nothing. On Arm, NVIDIA's own builds go by the same names as PyTorch's."""
+        return bool(self.builds and not self.arm) or (self.installed and self.has(Topic.TORCH_CUDA))
+
+    @property
+    def names_tools(self) -> bool:
+        return self.is_flag(Topic.TOOLKIT) or self.is_flag(Topic.COMPILER)
+
+    @property
+    def compiles(self) -> bool:
+        """A toolkit in a project's file matters only if the file also says what to compile for."""
+        return self.names_tools or self.has(Topic.EXTENSION_ARCHS)
+
+    @property
+    def about_torch(self) -> bool:
+        return self.installed or bool(self.torch_name or self.python) or not self.names_tools
+
     def architectures(self, topic: Topic) -> tuple[list[Version], list[Version]]:
         """Machine code and PTX, from a list such as "sm_80 compute_80" or "8.0;8.6+PTX"."""
         text = re.sub(r"arch=compute_\w+|hardware CC [^-]*", "", " ".join(setting.value for setting in self.all(topic)))
@@ -180,6 +208,11 @@ class Setup:
     def driver_cuda(self) -> Version:
         shown = self.version(Topic.DRIVER_CUDA)
         return (shown[0] // 1000, shown[0] % 1000 // 10) if len(shown) == 1 else shown  # torch prints 11.4 as 11040
+
+    @property
+    def served_cuda(self) -> Version:
+        """The CUDA of the libcuda that really starts, which a forward-compatibility package raises."""
+        return () if self.is_flag(Topic.DRIVER) else self.driver_cuda
 
     @property
     def driver_name(self) -> str:

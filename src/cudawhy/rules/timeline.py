@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from cudawhy.knowledge.messages import MESSAGES
-from cudawhy.knowledge.messages.entry import Role
+from cudawhy.engine.entries import Role, Trait
+from cudawhy.engine.registry import MESSAGES, has_trait
 from cudawhy.model.cause import Cause
 from cudawhy.model.clock import stamp_in
 from cudawhy.model.facts import Event, Level, Milestone, Origin, Signal, Traceback
@@ -18,16 +18,6 @@ Moment = Signal | Traceback | Milestone
 _PROGRESS_LINES = 3
 # A dying program flushes its buffered standard output after its traceback, so that much proves no survival.
 _STDOUT_BUFFER = 16 << 10
-_OFTEN_ONLY_REPORTED = (Cause.SHAPE_MISMATCH, Cause.DTYPE_MISMATCH, Cause.DEVICE_MISMATCH, Cause.EMPTY_TENSOR)
-_WITHOUT_A_GPU = (
-    Cause.CPU_ONLY_BUILD,
-    Cause.DRIVER_MISSING,
-    Cause.DRIVER_TOO_OLD,
-    Cause.DRIVER_LIBRARY_MISMATCH,
-    Cause.DRIVER_STATE_BROKEN,
-    Cause.GPU_HIDDEN,
-    Cause.LIBRARY_CONFLICT,
-)
 _OF_TENSORFLOW = re.compile(r"tensorflow|xla/|\bjax|cuda_(?:driver|platform|diagnostics)\.cc")
 _LOGGED_ERROR = re.compile(r"\d\d:\d\d:\d\d.{0,60}\bERROR\b|\bERROR\b.{0,20}\d\d:\d\d:\d\d|^\W?ERROR[:\]]\S")
 # Exceptions that only pass on the news that something else failed.
@@ -177,7 +167,7 @@ def _leaves_no_gpu(signal: Signal, later: Iterable[Moment]) -> bool:
         return False
     message = MESSAGES.get(signal.key)
     at_the_start = "CUDA initialization" in signal.origin.text and signal.key != "initialization"
-    if not at_the_start and not (message and message.disabling and message.causes[0] in _WITHOUT_A_GPU):
+    if not at_the_start and not (message and message.disabling and has_trait(message.causes[0], Trait.DISABLES_CUDA)):
         return False
     return not any(isinstance(one, Signal) and one.key == "gpu-in-use" for one in later)
 
@@ -216,7 +206,7 @@ def _survived(signal: Signal, run: Run) -> bool:
         return True  # that launch started nothing, so the progress is another's
     if raised:
         return run.finished_after(origin, _STDOUT_BUFFER)
-    if went_on and signal.traceback is None and message and message.causes[0] in _OFTEN_ONLY_REPORTED:
+    if went_on and signal.traceback is None and message and has_trait(message.causes[0], Trait.OFTEN_CAUGHT):
         return True
     # It was printed, not raised: the program caught it, unless that is the last we hear.
     return run.finished_after(origin) or _crashed_elsewhere_later(origin, run)

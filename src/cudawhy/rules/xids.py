@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import MESSAGES, explains, rule
 from cudawhy.knowledge.codes import XidCode, xid_codes, xid_name
-from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.nvml import recovery_message
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Action, Confidence, Evidence, Finding
 from cudawhy.model.facts import Signal, Xid
+from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import OperateNode, Rerun
-from cudawhy.rules.case import Case, as_evidence, distinct, explains
-from cudawhy.rules.recovery import state_finding
+from cudawhy.rules.case import Case, as_evidence, distinct
 from cudawhy.rules.timeline import rebooted_since
 
 _OFTEN = 10
+_REMAP_FAILED = 64
 # When one NVLink fails, every GPU that was sending over it logs one of these. Only the line says whether it is fatal.
 _OF_LINK_TRAFFIC = (144, 145, 146)
 LOOK_ELSEWHERE = "Pass the kernel logs of the other nodes in this NVLink domain: a Fatal Xid there names the link."
@@ -53,6 +55,12 @@ def may_be_an_echo(xid: Xid) -> bool:
         return xid.severity != "fatal"
     code = meaning_of(xid)
     return code is not None and code.role in ("harmless", "follows")
+
+
+@rule(Stage.XIDS, Xid)
+def xids_by_gpu(case: Case) -> list[Result]:
+    report = read_xids(case)
+    return [*report.faults, *report.suspicions, *report.unexplained, *map(Note, report.notes)]
 
 
 def read_xids(case: Case) -> XidReport:
@@ -116,7 +124,8 @@ def _fault(case: Case, serious: list[tuple[Xid, XidCode]], xids: list[Xid]) -> F
     sure = len(rivals) == 1 and code.role == "fatal" and not may_be_an_echo(first)
     finding = _finding(case, first, code, xids, Confidence.CERTAIN if sure else Confidence.LIKELY)
     if code.action is None:
-        return finding
+        past_repair = code.cause is Cause.GPU_MEMORY_FAILURE and any(xid.code == _REMAP_FAILED for xid in xids)
+        return replace(finding, action=Action.REPLACE if past_repair else None)
     fix = MESSAGES["needs-reboot"].fix if code.action is Action.REBOOT else [OperateNode(code.next)]
     return replace(finding, fix=tuple(fix), action=code.action)
 
@@ -128,7 +137,7 @@ def _last_request(case: Case, xids: list[Xid], report: XidReport) -> list[Findin
         return []
     name = _name(last)
     if key := recovery_message(last.recovery):
-        finding = state_finding([Signal(last.origin, key, gpu=last.gpu)], case)
+        finding = case.as_catalogued([Signal(last.origin, key, gpu=last.gpu)])[0]
         return [replace(finding, summary=f"{finding.summary} ({name})")]
     report.notes.append(f"The driver no longer asks for any recovery of GPU {last.gpu} ({name}).")
     return []

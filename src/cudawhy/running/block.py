@@ -14,7 +14,7 @@ from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.errors import InputError
 from cudawhy.model.observations import Observation, Refusal, Watched
 from cudawhy.render import as_text
-from cudawhy.rules.diagnose import diagnose
+from cudawhy.rules.job_commands import diagnose
 from cudawhy.rules.running.values import finding_of
 from cudawhy.rules.running.verdict import verdict_on
 from cudawhy.running.judging import facts_in

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
 
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.engine.registry import layer_of
 from cudawhy.logs.collect import Collector
 from cudawhy.logs.documents import Document
 from cudawhy.model.diagnosis import Confidence, Diagnosis
 from cudawhy.model.errors import InputError
 from cudawhy.model.facts import Fact
 from cudawhy.model.observations import Failure, Refusal, Rehearsed, Started, Watched
-from cudawhy.rules.diagnose import diagnose
+from cudawhy.rules.job_commands import diagnose
 from cudawhy.rules.running.verdict import RunResult, verdict_on
 from cudawhy.running.transcript import Transcript
 
@@ -83,7 +83,7 @@ def _concerns_the_machine(verdict: RunResult, watched: Watched) -> bool:
     if not verdict.diagnosis.findings:
         return bool(verdict.diagnosis.unexplained)
     first = verdict.diagnosis.findings[0]
-    return first.confidence is not Confidence.CERTAIN or LAYER[first.cause] != "program"
+    return first.confidence is not Confidence.CERTAIN or layer_of(first.cause) != "program"
 
 
 def _with_the_machine(alone: Diagnosis, facts: list[Fact], python: str, progress: Callable[[str], None]) -> Diagnosis:

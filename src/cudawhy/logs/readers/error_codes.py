@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
+from cudawhy.engine.patterns import packed
 from cudawhy.knowledge.codes import error_codes, runtime_codes
-from cudawhy.knowledge.messages.entry import packed
 from cudawhy.logs.passage import Passage
 
 UNKNOWN = "unknown-code"

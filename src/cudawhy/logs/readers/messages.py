@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from cudawhy.engine.entries import Role
+from cudawhy.engine.patterns import packed
+from cudawhy.engine.registry import MESSAGES, index
 from cudawhy.knowledge.codes import error_codes, runtime_codes
-from cudawhy.knowledge.messages import MESSAGES
-from cudawhy.knowledge.messages.entry import Role, packed, triggers_of
 from cudawhy.logs.passage import Passage
 from cudawhy.logs.readers.context import is_quoted_source, level_at
 from cudawhy.logs.readers.error_codes import UNKNOWN, codes_in
@@ -16,9 +17,6 @@ from cudawhy.logs.readers.pci import address_near
 from cudawhy.logs.readers.tracebacks import Tracebacks
 from cudawhy.model.facts import Level, Signal
 
-# A pattern cannot see where a word ends, so a captured value is cut at its first space unless it is one of these.
-_SIZES = ("wanted", "total", "free", "allocated", "spare", "reserved", "old_total", "old_free", "old_allocated")
-_PHRASES = frozenset({*_SIZES, "feature", "offered", "pins"})
 _LEAD_IN = 60  # of a match before its trigger; a longer gap may span another message
 _LIBRARY_BEFORE = re.compile(r"([^\s:'\"(]+\.so[\w.*\[\]-]*)(?::\s?(?:undefined)?|\s)?$")
 _DLL_AFTER = re.compile(r"[^\"']{0,200}[\"']([^\"]{1,400}?\.dll)")
@@ -26,18 +24,19 @@ _DLL_AFTER = re.compile(r"[^\"']{0,200}[\"']([^\"]{1,400}?\.dll)")
 
 class _Pattern(NamedTuple):
     key: str
+    number: int  # among its message's
     trigger: str
     gate: str
-    written: str
 
 
 @cache
 def _patterns() -> list[_Pattern]:
+    """In the order of their priority."""
     return [
-        _Pattern(message.key, trigger, packed(trigger), pattern)
-        for message in MESSAGES.values()
-        for pattern in message.patterns
-        for trigger in triggers_of(pattern)
+        _Pattern(key, number, trigger, trigger.replace(" ", ""))
+        for key, of_each_pattern in index()["triggers"].items()
+        for number, own in enumerate(of_each_pattern)
+        for trigger in own
     ]
 
 
@@ -51,14 +50,9 @@ def _patterns_behind(held: frozenset[str]) -> list[_Pattern]:
     return [pattern for pattern in _patterns() if pattern.gate in held]
 
 
-@cache
-def _key_of_code() -> dict[str, str]:
-    return {code: message.key for message in MESSAGES.values() for code in message.codes}
-
-
 def triggers() -> list[str]:
     return [pattern.trigger for pattern in _patterns()] + [
-        name.lower() for name in _key_of_code() if name.startswith(("nccl", "CUFFT"))
+        name.lower() for name in index()["codes"] if name.startswith(("nccl", "CUFFT"))
     ]
 
 
@@ -69,8 +63,8 @@ class _Claims:
         self._spans: list[tuple[int, int]] = []
 
     def covers(self, offset: int) -> bool:
-        index = bisect_right(self._spans, (offset, 1 << 62))
-        return any(offset < end for _, end in self._spans[max(index - 4, 0) : index])
+        after = bisect_right(self._spans, (offset, 1 << 62))
+        return any(offset < end for _, end in self._spans[max(after - 4, 0) : after])
 
     def add(self, start: int, end: int) -> None:
         insort(self._spans, (start, end))
@@ -91,8 +85,8 @@ def read(passage: Passage, tracebacks: Tracebacks) -> Iterator[Signal]:
 
 def _matches(passage: Passage) -> Iterator[tuple[str, int, int, dict[str, str]]]:
     text, claims = passage.packed, _Claims()
-    for key, _, gate, written in _patterns_behind(frozenset(filter(passage.holds, gates()))):
-        for match in re.finditer(packed(written), text):
+    for key, number, _, gate in _patterns_behind(frozenset(filter(passage.holds, gates()))):
+        for match in re.finditer(packed(MESSAGES[key].patterns[number]), text):
             if (at := text.find(gate, *match.span())) < 0:
                 continue  # another trigger of this pattern finds it
             start, end = passage.unpack(*match.span())
@@ -100,7 +94,7 @@ def _matches(passage: Passage) -> Iterator[tuple[str, int, int, dict[str, str]]]
             if not claims.covers(anchor):
                 if MESSAGES[key].role is not Role.CLUE:
                     claims.add(start if MESSAGES[key].role is Role.HARMLESS else max(start, anchor - _LEAD_IN), end)
-                yield key, anchor, end, _values(passage, match)
+                yield key, anchor, end, _values(passage, match, MESSAGES[key].phrases.split())
     for name, start, end in codes_in(passage):
         # Since torch 2.8 an error is followed by advice to search for its name.
         if not claims.covers(start) and not claims.covers(end - 1) and "Search for" not in passage.before(start, 13):
@@ -109,20 +103,21 @@ def _matches(passage: Passage) -> Iterator[tuple[str, int, int, dict[str, str]]]
 
 
 def _key_of(name: str) -> str:
-    keys = _key_of_code()
+    keys: dict[str, str] = index()["codes"]
     code = error_codes().get(name)
     if name not in keys and code and code.library == "driver" and code.code in runtime_codes():
         return keys.get(runtime_codes()[code.code].name, UNKNOWN)
     return keys.get(name, UNKNOWN)
 
 
-def _values(passage: Passage, match: re.Match[str]) -> dict[str, str]:
+def _values(passage: Passage, match: re.Match[str], phrases: list[str]) -> dict[str, str]:
+    """A pattern cannot see where a word ends, so a value that is no phrase is cut at its first space."""
     values = {}
     for name, value in match.groupdict().items():
         if value:
             start, end = passage.unpack(*match.span(name))
             words = passage.text[start : min(end, start + 300)].split()
-            values[name] = " ".join(words) if name in _PHRASES else words[0].strip("'\"`")
+            values[name] = " ".join(words) if name in phrases else words[0].strip("'\"`")
     return values
 
 

@@ -9,6 +9,7 @@ from cudawhy.knowledge.paths import file_name, folder_of
 from cudawhy.model.machine import Binary, Machine, Package
 from cudawhy.rules.checking.scene import Scene
 
+COMPANIONS = ("torchvision", "torchaudio")
 _PYTHON_TAG = re.compile(r"\.(?:cpython|cp|pypy)-?\d[\w-]*\.(?:so|pyd)$")
 _CUDA_TAG = re.compile(r"(?<![a-z])cu(?:da)?(\d{2,3})(?!\d)")
 _TORCH_TAG = re.compile(r"(?<![a-z])(?:torch|pt)_?([12])_?(\d{1,2})(?!\d)")
@@ -28,6 +29,11 @@ class AddOn(NamedTuple):
     def of(self) -> str:
         place = {"cache": " in torch's extension cache", "project": " in this project"}.get(self.binaries[0].place, "")
         return f" of {self.name}" if self.name else place
+
+    @property
+    def came_along(self) -> bool:
+        """With another package, and it is not built on torch. So it may never be loaded."""
+        return bool(self.package and self.package.dependency) and not any(one.uses_torch for one in self.binaries)
 
     @property
     def from_an_index(self) -> bool:
@@ -93,3 +99,7 @@ def variants_of(binary: Binary, binaries: Sequence[Binary]) -> list[Binary]:
     """Those, itself among them, whose paths differ only by an architecture or a version."""
     key = _VARIES.sub("", binary.path)
     return [other for other in binaries if _VARIES.sub("", other.path) == key]
+
+
+class AddOns(list[AddOn]):
+    """All those of one machine, as a fact that a rule can ask for."""

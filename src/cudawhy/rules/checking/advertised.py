@@ -1,12 +1,15 @@
 """Whether the scheduler offers the GPUs that a node has. `counts.py` asks whether the node has those that it offers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import rule
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.machine import Node
+from cudawhy.model.results import Doubt, Found, Note, Result
 from cudawhy.model.steps import EditFile, OperateNode
-from cudawhy.rules.checking.scene import Outcome, Scene, gpus, scheduler_of, seen
-from cudawhy.rules.fitting.checks import Doubt, Note
+from cudawhy.rules.checking.scene import Scene, gpus, scheduler_of, seen
 
 _OFFER_THEM = {
     "ray": OperateNode("Ray counts a node's GPUs once, as it starts. Start it again there, with the right --num-gpus."),
@@ -15,7 +18,8 @@ _OFFER_THEM = {
 }
 
 
-def as_advertised(scene: Scene, found: Sequence[Finding]) -> Iterator[Outcome]:
+@rule(Stage.SCHEDULER)
+def as_advertised(scene: Scene, found: Found) -> Iterator[Result]:
     node, count = scene.machine.node, len(scene.usable)
     if not node or any(gpu.mig_devices is not None for gpu in scene.managed):
         return
@@ -26,7 +30,11 @@ def as_advertised(scene: Scene, found: Sequence[Finding]) -> Iterator[Outcome]:
         if node.scheduler == "kubernetes" and 0 < count < in_the_driver and not found:
             yield Doubt(f"the pod saw {count} of the node's {in_the_driver} GPUs")
         return
-    offered, who, expected = node.advertised, scheduler_of(node), scene.machine.request.expect_gpus or 0
+    yield from _against_the_offer(node, node.advertised, scene, found)
+
+
+def _against_the_offer(node: Node, offered: int, scene: Scene, found: Found) -> Iterator[Result]:
+    count, who, expected = len(scene.usable), scheduler_of(node), scene.machine.request.expect_gpus or 0
     evidence = [seen(who, f"it offers {gpus(offered)}"), *([seen("CUDA", f"it counts {gpus(count)}")] if count else [])]
     fix = [_OFFER_THEM[node.scheduler]] if node.scheduler in _OFFER_THEM else None
     present = max(len(scene.on_bus), len(scene.managed))

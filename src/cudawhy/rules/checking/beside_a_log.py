@@ -4,37 +4,26 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import has_trait, layer_of
 from cudawhy.knowledge.paths import file_name
-from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
 from cudawhy.model.facts import Fact, Frame, Setting, Signal, Traceback
-from cudawhy.rules.case import Case
-from cudawhy.rules.checking.scene import joined
+from cudawhy.rules.case import Case, joined
 from cudawhy.rules.frames import package_of
 from cudawhy.rules.ranking import at_most_likely, with_node_faults
 
 _MAX_NOTES = 5
 _PASSING = re.compile(r"[\\/]torch[\\/]|importlib|ctypes")
-_TAKE_A_GPU_AWAY = (
-    Cause.GPU_FELL_OFF_BUS,
-    Cause.GPU_FIRMWARE_FAILURE,
-    Cause.GPU_NEEDS_RESET,
-    Cause.GPU_NOT_DETECTED,
-    Cause.DRIVER_STATE_BROKEN,
-    Cause.FABRIC_MANAGER_DOWN,
-)
-# Only the kernel that is launched, or the module that is imported, fails in these ways.
-_OF_ONE_ADD_ON = (Cause.EXTENSION_ARCH_MISMATCH, Cause.EXTENSION_ABI_MISMATCH, Cause.TOOLKIT_MISMATCH)
 
 
 def beside_a_log(diagnosis: Diagnosis, facts: Sequence[Fact], checkup: Checkup) -> Diagnosis:
     """The log says what ended this job. The snapshot's findings count where they can explain that."""
     standing = list(checkup.findings)
     runs = Case([fact for fact in facts if not isinstance(fact, Setting)]).runs.values()
-    node = [finding for finding in standing if LAYER[finding.cause] == "node"]
-    installed = [finding for finding in standing if LAYER[finding.cause] != "node"]
+    node = [finding for finding in standing if layer_of(finding.cause) == "node"]
+    installed = [finding for finding in standing if layer_of(finding.cause) != "node"]
     findings, used = list(diagnosis.findings), list(node)
     if findings and (match := _explaining(findings, installed, facts)):
         findings, used = [_confirmed(match, findings, facts), *node], [match, *node]
@@ -53,26 +42,14 @@ def beside_a_log(diagnosis: Diagnosis, facts: Sequence[Fact], checkup: Checkup) 
 
 
 def _with_the_node(suspects: list[Finding], node: list[Finding]) -> list[Finding]:
-    first = suspects[0]
-    causes = [fault for fault in node if _can_cause(fault, suspects)]
-    ranked = with_node_faults(
-        suspects, causes, first.confidence is Confidence.CERTAIN or LAYER[first.cause] == "program"
-    )
-    if first not in ranked:
-        ranked[0] = _with_the_error(ranked[0], first)
-    return [*ranked, *(fault for fault in node if fault not in causes)]
-
-
-def _can_cause(fault: Finding, suspects: Sequence[Finding]) -> bool:
-    if suspects[0].cause in (Cause.DEVICE_INDEX_INVALID, Cause.GPU_HIDDEN):
-        return fault.cause in _TAKE_A_GPU_AWAY
-    return any(LAYER[suspect.cause] in ("node", "cluster") for suspect in suspects)
+    best, *others = with_node_faults(suspects, node, dated=False)
+    return [best if suspects[0] in (best, *others) else _with_the_error(best, suspects[0]), *others]
 
 
 def _explaining(suspects: Sequence[Finding], installed: Sequence[Finding], facts: Sequence[Fact]) -> Finding | None:
     causes = {one.cause for one in suspects[: 1 if suspects[0].confidence is Confidence.CERTAIN else None]}
     matches = [finding for finding in installed if finding.cause in causes]
-    for finding in sorted(matches, key=lambda finding: finding.cause in _OF_ONE_ADD_ON):
+    for finding in sorted(matches, key=lambda finding: has_trait(finding.cause, Trait.OF_ONE_ADD_ON)):
         if _is_proven(finding, facts):
             return finding
     return None if _names_an_add_on(facts) else next(iter(matches), None)
@@ -96,7 +73,7 @@ def _names_an_add_on(facts: Sequence[Fact]) -> bool:
 
 def _is_proven(finding: Finding, facts: Sequence[Fact]) -> bool:
     """A broken extension explains only an error that has its file, its package or its module in it."""
-    if finding.cause not in _OF_ONE_ADD_ON or not finding.evidence:
+    if not has_trait(finding.cause, Trait.OF_ONE_ADD_ON) or not finding.evidence:
         return True
     path, frames = finding.evidence[0].source, _innermost_frames(facts)
     module, package = file_name(path).partition(".")[0], package_of(path)

@@ -1,21 +1,24 @@
 """Whether every GPU gets from the bus, through the driver and NVML, to CUDA."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import MESSAGES, rule
 from cudawhy.knowledge.chips import card_of_device
 from cudawhy.knowledge.drivers import FIRST_WITH_OPEN_MODULE, FIRST_WITHOUT_CLOSED_MODULE
-from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.tables import version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.machine import BusDevice
-from cudawhy.model.steps import Rerun, SetVariable, UpdateDriver
+from cudawhy.model.results import Note, Result
+from cudawhy.model.steps import Rerun, SetVariable, Step, UpdateDriver
 from cudawhy.rules.checking.hidden import ASK_SLURM, GIVE_THE_GPUS, VARIABLE, first_invalid
-from cudawhy.rules.checking.scene import Outcome, Scene, bus_line, gpus, label, scheduler_of, seen
-from cudawhy.rules.fitting.checks import Note
+from cudawhy.rules.checking.scene import Scene, bus_line, gpus, label, scheduler_of, seen
 
 
-def every_gpu_arrives(scene: Scene) -> Iterator[Outcome]:
+@rule(Stage.GPU_COUNT)
+def every_gpu_arrives(scene: Scene) -> Iterator[Result]:
     listed = {gpu.address for gpu in (*scene.managed, *scene.usable)}
     answered = scene.nvml.status == 0 and not scene.nvml.ending
     # NVML gives no address for a GPU that it has lost, and that has a finding of its own.
@@ -49,12 +52,12 @@ def _tally(scene: Scene) -> Evidence:
     return seen("GPUs", ", ".join(f"{count} {where}" for where, count in counts.items() if count is not None))
 
 
-def _missing(device: BusDevice, summary: str, scene: Scene) -> Outcome:
+def _missing(device: BusDevice, summary: str, scene: Scene) -> Result:
     evidence = [bus_line(device), _tally(scene)]
     return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence, gpu=device.address)
 
 
-def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Outcome]:
+def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Result]:
     card, number = card_of_device(device.id), scene.kernel.version
     name = f"the {card.name if card else 'GPU'} at {device.address}"
     drivers = scene.setup.with_cards([card] if card else []).drivers
@@ -86,7 +89,7 @@ def _needs_the_open_module(device: BusDevice, scene: Scene) -> bool:
     return card is not None and card.capabilities[0] >= FIRST_WITHOUT_CLOSED_MODULE
 
 
-def _wrong_module(device: BusDevice, scene: Scene) -> Outcome:
+def _wrong_module(device: BusDevice, scene: Scene) -> Result:
     card = card_of_device(device.id)
     assert card
     (branch,) = max(version(scene.kernel.version)[:1], scene.setup.with_cards([card]).drivers.first[:1], (0,))
@@ -96,7 +99,7 @@ def _wrong_module(device: BusDevice, scene: Scene) -> Outcome:
     return scene.finding(Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, [bus_line(device)], fix, gpu=device.address)
 
 
-def _between_nvml_and_cuda(scene: Scene) -> Iterator[Outcome]:
+def _between_nvml_and_cuda(scene: Scene) -> Iterator[Result]:
     value, present = scene.variables.get(VARIABLE), scene.managed
     if not scene.usable or not present or scene.nvml.ending:
         return
@@ -116,36 +119,42 @@ def _between_nvml_and_cuda(scene: Scene) -> Iterator[Outcome]:
         yield Note(f"{VARIABLE}={value} gives {count}: '{entry}' names none, and CUDA stops reading there.")
 
 
-def _as_many_as_expected(scene: Scene) -> Iterator[Outcome]:
+def _as_many_as_expected(scene: Scene) -> Iterator[Result]:
     expected, count = scene.expected, len(scene.usable)
     working = [gpu for gpu in scene.managed if not gpu.status]
     if any(gpu.mig_devices for gpu in working):  # CUDA shows a process only some of the instances
         count = max(count, len(working))
     if not scene.usable or count >= expected:
         return
-    place = "job" if scene.in_slurm_job else "container" if scene.host.container else "process"
-    summary, evidence = f"{expected} GPUs are expected, and CUDA sees {count}", [_tally(scene)]
+    summary = f"{expected} GPUs are expected, and CUDA sees {count}"
     if scene.machine.node and scene.advertised == expected != scene.machine.request.expect_gpus:
         summary = f"{scheduler_of(scene.machine.node)} offers {expected} GPUs, and CUDA sees {count}"
-    broken = len(scene.managed) > len(working) or any(not device.answers for device in scene.on_bus)
-    ask_slurm = Rerun(ASK_SLURM.text, f"srun --gres=gpu:{expected} cudawhy check")
     if VARIABLE in scene.variables and len(working) >= expected:
         clear = SetVariable("Clear it, or name all the GPUs in it.", variables={VARIABLE: None})
-        fix = [ask_slurm if scene.in_slurm_job and scene.given < expected else clear]
-        evidence.append(scene.variable(VARIABLE))
-        yield scene.finding(
-            Cause.GPU_HIDDEN, Confidence.CERTAIN, f"{summary}: {VARIABLE} hides the rest", evidence, fix
-        )
-    elif scene.machine.node and scene.advertised == expected and (broken or not scene.fenced or scene.in_slurm_job):
-        yield scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence)
-    elif scene.given == expected:
-        summary = f"this {place} was given {expected} GPUs, and CUDA sees {count}"
-        yield scene.finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, evidence)
-    elif scene.fenced and len(scene.on_bus) >= expected and not broken:
-        fix = [
-            ask_slurm if scene.in_slurm_job else GIVE_THE_GPUS.get(scene.host.container, Rerun("Ask for more GPUs."))
-        ]
-        summary += f": the {place} seems to have been given only some"
-        yield scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, summary, evidence, fix)
+        fix = [_ask_slurm(expected) if scene.in_slurm_job and scene.given < expected else clear]
+        summary, evidence = f"{summary}: {VARIABLE} hides the rest", [_tally(scene), scene.variable(VARIABLE)]
+        yield scene.finding(Cause.GPU_HIDDEN, Confidence.CERTAIN, summary, evidence, fix)
     else:
-        yield scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence)
+        yield _lost_or_withheld(summary, count, scene)
+
+
+def _ask_slurm(count: int) -> Step:
+    return replace(ASK_SLURM, command=f"srun --gres=gpu:{count} cudawhy check")
+
+
+def _lost_or_withheld(summary: str, count: int, scene: Scene) -> Finding:
+    expected, evidence = scene.expected, [_tally(scene)]
+    place = "job" if scene.in_slurm_job else "container" if scene.host.container else "process"
+    broken = any(gpu.status for gpu in scene.managed) or any(not device.answers for device in scene.on_bus)
+    promised = (
+        scene.machine.node and scene.advertised == expected and (broken or not scene.fenced or scene.in_slurm_job)
+    )
+    if not promised and scene.given == expected:
+        summary = f"this {place} was given {expected} GPUs, and CUDA sees {count}"
+        return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, evidence)
+    if not promised and scene.fenced and len(scene.on_bus) >= expected and not broken:
+        give = GIVE_THE_GPUS.get(scene.host.container, Rerun("Ask for more GPUs."))
+        summary += f": the {place} seems to have been given only some"
+        fix = [_ask_slurm(expected) if scene.in_slurm_job else give]
+        return scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, summary, evidence, fix)
+    return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence)

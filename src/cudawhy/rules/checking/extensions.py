@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import rule
 from cudawhy.knowledge.libraries import NVIDIA_FILE, OPTIONAL_KERNELS, TORCH_OWN_FILE, is_torch_or_nvidia
 from cudawhy.knowledge.paths import file_name
 from cudawhy.knowledge.tables import capability, dotted, version
@@ -10,15 +13,17 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary, Lack, Package
-from cudawhy.rules.checking.add_ons import AddOn, variants_of
+from cudawhy.model.results import Note, Result
+from cudawhy.model.steps import Step
+from cudawhy.rules.checking.add_ons import COMPANIONS, AddOn, AddOns, variants_of
 from cudawhy.rules.checking.old_extensions import as_legacy
 from cudawhy.rules.checking.rebuilding import rebuilding
 from cudawhy.rules.checking.requirements import unmet
-from cudawhy.rules.checking.scene import Outcome, Scene, seen
-from cudawhy.rules.fitting.checks import Note
-from cudawhy.rules.loader import NEWER_CPP_RUNTIME, rebuild_steps
+from cudawhy.rules.checking.scene import Scene, seen
+from cudawhy.rules.libraries.conflicts import NEWER_CPP_RUNTIME
+from cudawhy.rules.libraries.owners import rebuild_steps
+from cudawhy.rules.setup import Setup
 
-_COMPANIONS = ("torchvision", "torchaudio")
 _MAX_FILES_SHOWN = 3
 
 
@@ -34,13 +39,14 @@ def lack_line(lack: Lack) -> Evidence:
     return seen(lack.file, f"needs {lack.kind} {lack.name[:160]}{more}, which {provider} lacks")
 
 
-def built_for_this_torch(scene: Scene, add_ons: Sequence[AddOn]) -> Iterator[Outcome]:
+@rule(Stage.EXTENSIONS)
+def built_for_this_torch(scene: Scene, add_ons: AddOns) -> Iterator[Result]:
     if scene.torch is None:
         return
     judged = {add_on.name or add_on.binaries[0].path: (add_on, _will_not_load(add_on, scene)) for add_on in add_ons}
-    for name in _COMPANIONS:
+    for name in COMPANIONS:
         if finding := _companion(name, scene, judged.pop(name, (None, None))[1]):
-            yield finding
+            yield replace(finding, subjects=(name,))
     for add_on, finding in judged.values():
         if finding:
             yield finding if add_on.name not in OPTIONAL_KERNELS else Note(f"{finding.summary}. It runs without them.")
@@ -71,28 +77,41 @@ def _will_not_load(add_on: AddOn, scene: Scene) -> Finding | None:
     ]
     if not failing:
         return None
-    (binary, lack), setup = failing[0], scene.setup
-    who, torch = f"{file_name(binary.path)}{add_on.of}", f"torch {setup.torch_name}"
-    cause, fix = Cause.EXTENSION_ABI_MISMATCH, rebuilding(add_on, binary, scene)
-    sure = binary.place != "cache"  # torch may notice by itself that a cached build is stale
-    if setup.cpu_build and (re.search("(?i)cuda", lack.name) or NVIDIA_FILE.fullmatch(lack.name)):
-        cause, summary, fix = Cause.CPU_ONLY_BUILD, f"{who} needs a CUDA build of torch", []
-    elif lack.kind == "version" and re.match("GLIBCXX|CXXABI", lack.name):
-        cause, fix = Cause.HOST_COMPILER_UNSUPPORTED, list(NEWER_CPP_RUNTIME)
-        summary = f"{who} was compiled with a newer g++ than the C++ runtime (libstdc++) that is loaded"
-    elif lack.kind == "version" and not NVIDIA_FILE.fullmatch(file_name(lack.provider)):
-        summary = f"{who} was built on a system with a newer {file_name(lack.provider)}"
-    elif lack.provider or NVIDIA_FILE.fullmatch(lack.name):
-        own = re.match(r"(?:lib)?(?:cudart|cublas|nvrtc)\w*?(?:\.so\.|64_)(\d\d)", lack.name)
-        other_cuda = bool(lack.provider) or bool(own and setup.torch_cuda[:1] != (int(own[1]),))
-        cause, sure = Cause.TOOLKIT_MISMATCH if other_cuda else Cause.LIBRARY_MISSING, False  # it may load its own
-        summary = f"{who} was built for another CUDA than {torch}" if other_cuda else f"{who} cannot find {lack.name}"
-    else:
-        summary = f"{who} was built against another torch, and cannot be loaded with {torch}"
+    binary, lack = failing[0]
+    cause, summary, fix = _reading_of(lack, f"{file_name(binary.path)}{add_on.of}", scene.setup)
+    # torch may notice by itself that a cached build is stale, and an extension may load a CUDA library of its own.
+    sure = binary.place != "cache" and cause not in (Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING)
+    fix = rebuilding(add_on, binary, scene) if fix is None else fix
     evidence = [*(lack_line(one) for _, one in failing[:_MAX_FILES_SHOWN]), *scene.lines_on(Topic.TORCH)]
     next_step = None if sure else "Import torch and then the extension. An ImportError that names this confirms it."
     finding = scene.finding(cause, Confidence.CERTAIN if sure else Confidence.LIKELY, summary, evidence, fix, next_step)
     return as_legacy(finding, binary, lack, scene)
+
+
+def _reading_of(lack: Lack, who: str, setup: Setup) -> tuple[Cause, str, Sequence[Step] | None]:
+    """With the fix, where that is no rebuild."""
+    torch = f"torch {setup.torch_name}"
+    if setup.cpu_build and (re.search("(?i)cuda", lack.name) or NVIDIA_FILE.fullmatch(lack.name)):
+        return Cause.CPU_ONLY_BUILD, f"{who} needs a CUDA build of torch", ()
+    if lack.kind == "version" and re.match("GLIBCXX|CXXABI", lack.name):
+        summary = f"{who} was compiled with a newer g++ than the C++ runtime (libstdc++) that is loaded"
+        return Cause.HOST_COMPILER_UNSUPPORTED, summary, NEWER_CPP_RUNTIME
+    if lack.kind == "version" and not NVIDIA_FILE.fullmatch(file_name(lack.provider)):
+        return (
+            Cause.EXTENSION_ABI_MISMATCH,
+            f"{who} was built on a system with a newer {file_name(lack.provider)}",
+            None,
+        )
+    own = re.match(r"(?:lib)?(?:cudart|cublas|nvrtc)\w*?(?:\.so\.|64_)(\d\d)", lack.name)
+    if lack.provider or (own and NVIDIA_FILE.fullmatch(lack.name) and setup.torch_cuda[:1] != (int(own[1]),)):
+        return Cause.TOOLKIT_MISMATCH, f"{who} was built for another CUDA than {torch}", None
+    if NVIDIA_FILE.fullmatch(lack.name):
+        return Cause.LIBRARY_MISSING, f"{who} cannot find {lack.name}", None
+    return (
+        Cause.EXTENSION_ABI_MISMATCH,
+        f"{who} was built against another torch, and cannot be loaded with {torch}",
+        None,
+    )
 
 
 def _other_release(package: Package, scene: Scene) -> str:

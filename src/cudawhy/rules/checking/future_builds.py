@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import rule
+from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Topic
-from cudawhy.rules.checking.scene import Outcome, Scene
-from cudawhy.rules.fitting.checks import Fault, Note
+from cudawhy.model.results import Note, Result
+from cudawhy.rules.checking.scene import Scene
 from cudawhy.rules.fitting.question import question_of
 from cudawhy.rules.fitting.toolchain import compiling
 
 
-def future_builds(scene: Scene) -> Iterator[Outcome]:
+@rule(Stage.TOOLCHAIN)
+def future_builds(scene: Scene) -> Iterator[Result]:
     tools, setup = scene.machine.toolchain, scene.setup
     if not setup.torch_cuda:
         return
@@ -18,9 +22,12 @@ def future_builds(scene: Scene) -> Iterator[Outcome]:
         if tools.chosen_by in ("CUDA_HOME", "CUDA_PATH"):
             yield Note(f"{lead} {tools.chosen_by} is {tools.home}, which has no nvcc that runs.")
         return
-    settled = [Topic.GPU, *([Topic.DRIVER, Topic.DRIVER_CUDA] if scene.served_cuda[:1] >= setup.toolkit[:1] else [])]
+    settled = [
+        Topic.GPU,
+        *([Topic.DRIVER, Topic.DRIVER_CUDA] if scene.setup.served_cuda[:1] >= setup.toolkit[:1] else []),
+    ]
     question = question_of([one for one in scene.settings if one.topic not in settled]).with_cards(setup.cards)
-    faults = [outcome.summary for outcome in compiling(question) if isinstance(outcome, Fault)]
+    faults = [result.summary for result in compiling(question) if isinstance(result, Finding)]
     if not question.release.builds and setup.toolkit[:1] != setup.torch_cuda[:1]:
         faults.insert(0, f"the toolkit is CUDA {tools.cuda}, and torch was built with another major version")
     if not tools.has_headers:

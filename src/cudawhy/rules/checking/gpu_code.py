@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import rule
 from cudawhy.knowledge.libraries import NVIDIA_FILE, OPTIONAL_KERNELS, TORCH_KERNEL_FILES, stem_of
 from cudawhy.knowledge.paths import file_name
 from cudawhy.knowledge.tables import Version, dotted, sm, version
@@ -12,13 +15,13 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary, Machine
+from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import Install
 from cudawhy.model.wording import some
-from cudawhy.rules.checking.add_ons import AddOn, is_foreign, variants_of
+from cudawhy.rules.checking.add_ons import AddOn, AddOns, is_foreign, variants_of
 from cudawhy.rules.checking.rebuilding import rebuilding
-from cudawhy.rules.checking.scene import Outcome, Scene, seen
+from cudawhy.rules.checking.scene import Scene, seen
 from cudawhy.rules.commands import driver_step
-from cudawhy.rules.fitting.checks import Note
 
 _NAMED_FOR_A_CARD = re.compile(r"(?i)(?<![a-z])(?:sm|cc|arch|compute)_?\d{2,3}|_\d{2,3}[af]\b|hopper|ampere|blackwell")
 _MAX_FILES_SHOWN = 4
@@ -73,18 +76,19 @@ def code_line(binary: Binary) -> Evidence:
     return seen(binary.path, f"machine code for {machine_code}; " + (f"PTX for {ptx}" if ptx else "no PTX"))
 
 
-def code_for_the_cards(scene: Scene, add_ons: Sequence[AddOn]) -> Iterator[Outcome]:
+@rule(Stage.GPU_CODE)
+def code_for_the_cards(scene: Scene, add_ons: AddOns) -> Iterator[Result]:
     for add_on in add_ons:
         binaries = [binary for binary in add_on.binaries if binary.code]
-        outcomes = (_judged(add_on, binaries, card, scene) for card in scene.setup.capabilities if binaries)
-        yield from sorted(filter(None, outcomes), key=lambda outcome: not isinstance(outcome, Finding))[:1]
+        results = (_judged(add_on, binaries, card, scene) for card in scene.setup.capabilities if binaries)
+        yield from sorted(filter(None, results), key=lambda result: not isinstance(result, Finding))[:1]
     for binary in scene.machine.binaries:
         cards = [card for card in scene.setup.capabilities if binary.code and _has_nothing(binary, card)]
         if cards and is_foreign(binary, scene.machine) and binary.place == "project":
             yield Note(f"{binary.path} has no code for {sm(cards[0])}, but it is for another system or Python.")
 
 
-def _judged(add_on: AddOn, binaries: Sequence[Binary], card: Version, scene: Scene) -> Outcome | None:
+def _judged(add_on: AddOn, binaries: Sequence[Binary], card: Version, scene: Scene) -> Result | None:
     working = [binary for binary in binaries if not _fails(binary, card)]
     failing = [one for one in binaries if not any(other in working for other in variants_of(one, binaries))]
     if working or add_on.name in OPTIONAL_KERNELS:
@@ -95,11 +99,9 @@ def _judged(add_on: AddOn, binaries: Sequence[Binary], card: Version, scene: Sce
     else:
         finding = ptx_too_new([one for one in working if variants_of(one, binaries) == [one]], card, scene, add_on)
         optional = not all(_has_only_ptx(binary, card) for binary in working)
-    # What came along with another package, and is not built on torch, may never be loaded.
-    came_along = add_on.package and add_on.package.dependency and not any(one.uses_torch for one in add_on.binaries)
-    if finding and add_on.from_an_index and (optional or came_along):
+    if finding and add_on.from_an_index and (optional or add_on.came_along):
         return Note(f"Only if your program uses it: {finding.summary}.")
-    return finding
+    return finding and replace(finding, subjects=(add_on.name,))
 
 
 def _without_code(add_on: AddOn, failing: Sequence[Binary], card: Version, scene: Scene) -> Finding:
@@ -144,7 +146,7 @@ def ptx_too_new(binaries: Sequence[Binary], card: Version, scene: Scene, add_on:
         if not (_has_only_ptx(binary, card) and needed and toolkit):
             continue
         first = toolkit.driver[setup.system][:1]
-        if scene.served_cuda < needed if scene.served_cuda else setup.driver and setup.driver[:1] < first:
+        if scene.setup.served_cuda < needed if scene.setup.served_cuda else setup.driver and setup.driver[:1] < first:
             summary = (
                 f"{file_name(binary.path)} has only PTX for {setup.describe(card)}, written by CUDA "
                 f"{dotted(toolkit.cuda)}, which {setup.driver_name} cannot compile"

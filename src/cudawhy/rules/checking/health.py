@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import rule
 from cudawhy.knowledge.nvml import ComputeMode, NvmlError, RecoveryAction, Slowdown, name_of, recovery_message
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence
-from cudawhy.model.facts import Fact, Signal, Topic
+from cudawhy.model.facts import Fact, Signal
 from cudawhy.model.machine import Gpu
+from cudawhy.model.results import Doubt, Note, Result
 from cudawhy.model.steps import OperateNode
 from cudawhy.model.wording import some
 from cudawhy.rules.checking.nvlinks import link_health, links_are_unconnected
-from cudawhy.rules.checking.scene import Outcome, Scene, label, seen
-from cudawhy.rules.diagnose import diagnose
-from cudawhy.rules.fitting.checks import Doubt, Note
+from cudawhy.rules.checking.scene import Scene, label, seen
 
 _BY_STATUS: dict[int, str] = {
     NvmlError.GPU_IS_LOST: "off-bus",
@@ -25,7 +26,8 @@ _BY_STATUS: dict[int, str] = {
 _ANOTHER_WATCH_FAILED = re.compile(r"(?<!NVLINK) system\W+Failure")
 
 
-def gpu_health(scene: Scene) -> Iterator[Outcome]:
+@rule(Stage.GPU_HEALTH)
+def gpu_health(scene: Scene) -> Iterator[Result]:
     for gpu in scene.managed:
         for key, text in _faults(gpu):
             yield scene.catalogued(key, seen("NVML", f"{label(gpu)}: {text}"), gpu.address)
@@ -53,7 +55,7 @@ def _faults(gpu: Gpu) -> Iterator[tuple[str, str]]:
             yield "thermal", f"{reason.name} is active"
 
 
-def _compute_mode(scene: Scene) -> Iterator[Outcome]:
+def _compute_mode(scene: Scene) -> Iterator[Result]:
     closed = {}
     for index, gpu in enumerate(scene.machine.health_of(one) or one for one in scene.usable):
         if gpu.compute_mode == ComputeMode.PROHIBITED:
@@ -73,11 +75,10 @@ def _compute_mode(scene: Scene) -> Iterator[Outcome]:
         yield scene.finding(Cause.GPU_BUSY, confidence, f"{label(gpu)} {state}", evidence, fix, gpu=gpu.address)
 
 
-def _other_tools(scene: Scene) -> Iterator[Outcome]:
+def _other_tools(scene: Scene) -> Iterator[Result]:
     machine = scene.machine
-    platform = scene.setup.all(Topic.PLATFORM)
     if machine.smi and machine.smi.status == 0:
-        yield from diagnose([*platform, *scene.printed.smi]).findings
+        yield from scene.read(scene.printed.smi).findings
     elif machine.smi and machine.smi.status and scene.usable and scene.nvml.status == 0:
         said = machine.smi.text.partition("\n")[0][:200]
         yield Note(f"nvidia-smi fails, though the driver answers: {said}")
@@ -85,9 +86,9 @@ def _other_tools(scene: Scene) -> Iterator[Outcome]:
         unasked = "the GPUs' health, as NVML, the library behind nvidia-smi, does not start"
         yield Note(f"Not checked: {unasked}.") if scene.trial_passed else Doubt(f"nothing shows {unasked}")
     if machine.dcgm and machine.dcgm.status == 0:
-        verdict = diagnose([*platform, *_told_by_dcgm(machine.dcgm.text, scene)])
-        yield from (one for one in verdict.findings if one.confidence is not Confidence.POSSIBLE)
-        yield from (replace(one, line=None) for one in verdict.unexplained)
+        said_by_dcgm = scene.read(_told_by_dcgm(machine.dcgm.text, scene))
+        yield from (one for one in said_by_dcgm.findings if one.confidence is not Confidence.POSSIBLE)
+        yield from (replace(one, line=None) for one in said_by_dcgm.unexplained)
     elif machine.dcgm:
         said = machine.dcgm.text.partition("\n")[0][:200] if machine.dcgm.status else "it did not answer"
         yield Note(f"Not checked: DCGM's health watches. `{machine.dcgm.command}`: {said}")

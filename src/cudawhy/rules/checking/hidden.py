@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from cudawhy.knowledge.messages import MESSAGES
+from cudawhy.engine.registry import MESSAGES
 from cudawhy.knowledge.nvml import CudaError, NvmlError
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding

@@ -2,17 +2,16 @@
 
 import re
 
-from cudawhy.knowledge.causes import CAUSES
-from cudawhy.knowledge.causes.install import FIND_THE_CARD
+from cudawhy.engine.registry import CAUSES, MESSAGES
 from cudawhy.knowledge.drivers import FIRST_WITHOUT_CLOSED_MODULE, driver_number
-from cudawhy.knowledge.messages import MESSAGES
 from cudawhy.knowledge.nvml import CudaError, NvmlError
 from cudawhy.knowledge.paths import folder_of
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.machine import DriverLibrary
 from cudawhy.model.steps import Advice, Install, OperateNode, Step
 from cudawhy.rules.checking.scene import Scene, bus_line, seen
+from cudawhy.rules.devices.driver import FIND_THE_CARD
 
 _CUDA_MISMATCHES = (CudaError.SYSTEM_DRIVER_MISMATCH, CudaError.COMPAT_NOT_SUPPORTED_ON_DEVICE)
 _BLOCK_NOUVEAU = (
@@ -63,7 +62,6 @@ def module_not_loaded(scene: Scene) -> Finding | None:
     if not cards or scene.managed or any(card.driver == "nvidia" for card in cards):
         return None
     evidence = [*map(bus_line, cards[:2]), scene.cuda_said]
-    install = [step for step in CAUSES[Cause.DRIVER_MISSING].fix if step is not FIND_THE_CARD] + _which_driver(scene)
     if all(card.driver in ("vfio-pci", "pci-stub") for card in cards):
         fix: list[Step] = [
             OperateNode(
@@ -80,6 +78,12 @@ def module_not_loaded(scene: Scene) -> Finding | None:
             )
         ]
         return scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, "bbswitch has switched the card off", evidence, fix)
+    return _without_a_driver(evidence, scene)
+
+
+def _without_a_driver(evidence: list[Evidence], scene: Scene) -> Finding | None:
+    kernel, cards = scene.kernel, scene.on_bus
+    install = [step for step in CAUSES[Cause.DRIVER_MISSING].fix if step is not FIND_THE_CARD] + _which_driver(scene)
     if kernel.module_built and kernel.secure_boot and not kernel.version:  # nouveau may have stepped in
         evidence.append(seen("EFI", "Secure Boot is on"))
         summary = "the driver is installed but not loaded, and Secure Boot refuses a module whose key it does not know"

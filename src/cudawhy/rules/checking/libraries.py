@@ -2,20 +2,23 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import rule
 from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE, stem_of
 from cudawhy.knowledge.paths import file_name, folder_of
 from cudawhy.knowledge.tables import Version, dotted, version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding
 from cudawhy.model.machine import Lack, LoadedLibrary
+from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import Install, Step
 from cudawhy.model.wording import some
 from cudawhy.rules.checking.extensions import lack_line
 from cudawhy.rules.checking.packages import overwritten_libraries, reinstalling, restoring
-from cudawhy.rules.checking.scene import Outcome, Scene, seen
-from cudawhy.rules.fitting.checks import Note
-from cudawhy.rules.loader import NEWER_CPP_RUNTIME
+from cudawhy.rules.checking.scene import Scene, seen
+from cudawhy.rules.libraries.conflicts import NEWER_CPP_RUNTIME
 
 # These come in several files that must be of one release.
 _IN_PARTS = re.compile(r"cublas|cudnn")
@@ -24,7 +27,8 @@ _OF_TORCH = re.compile(r"_C\..*|(?:lib)?shm\.\w+|typing_extensions")
 _MAX_SHOWN = 3
 
 
-def what_torch_loads(scene: Scene) -> Iterator[Outcome]:
+@rule(Stage.LIBRARIES)
+def what_torch_loads(scene: Scene) -> Iterator[Result]:
     overwritten = {library.path for library in overwritten_libraries(scene)}  # which has a finding of its own
     lacks = [
         one for one in scene.machine.torch_lacks if not (_DRIVERS_OWN.match(one.name) or one.provider in overwritten)
@@ -107,7 +111,8 @@ def _shadowed(culprits: list[LoadedLibrary], first: LoadedLibrary, proof: Sequen
         fix.append(Install("Or install the wheel of that same cuDNN.", f"{{pip}} install --no-deps {wheel}"))
     next_step = "Run your job once with that change." if scene.usable else "Run `cudawhy check` where there is a GPU."
     confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
-    return scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, evidence, fix, None if proof else next_step)
+    finding = scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, evidence, fix, None if proof else next_step)
+    return replace(finding, subjects=tuple(library.name for library in culprits))
 
 
 def _cannot_load(lacks: Sequence[Lack], scene: Scene) -> Finding:

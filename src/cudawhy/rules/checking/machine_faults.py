@@ -1,35 +1,27 @@
 """Gathers what is wrong with the GPUs and the driver into one finding for each fault that this process would meet."""
 
-from cudawhy.model.cause import Cause
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import has_trait
 from cudawhy.model.diagnosis import Finding
-from cudawhy.rules.checking.advertised import as_advertised
-from cudawhy.rules.checking.counts import every_gpu_arrives
-from cudawhy.rules.checking.health import gpu_health
+from cudawhy.model.results import Note, Result, findings_in
+from cudawhy.rules.case import joined
 from cudawhy.rules.checking.hidden import VARIABLE, first_invalid
-from cudawhy.rules.checking.kernel_log import kernel_log
-from cudawhy.rules.checking.no_gpu import driver_start
-from cudawhy.rules.checking.scene import Outcome, Scene, findings_in, joined
-from cudawhy.rules.fitting.checks import Note
+from cudawhy.rules.checking.scene import Scene
 from cudawhy.rules.ranking import one_for_each_gpu, sure_first
 from cudawhy.rules.remedies import is_contained
 
-_SAY_ONLY_THAT = (Cause.GPU_NOT_DETECTED, Cause.DRIVER_STATE_BROKEN)  # a GPU is gone, and not why
-_TAKE_NO_GPU_AWAY = (Cause.GPU_OVERHEATED, Cause.GPU_HIDDEN, Cause.GPU_BUSY)
 _RESTART = "Restart the job that it ended. The GPU is fit for use, and needs no reset."
 
 
-def machine_faults(scene: Scene) -> list[Outcome]:
-    outcomes = [*driver_start(scene), *every_gpu_arrives(scene), *gpu_health(scene)]
-    outcomes += as_advertised(scene, findings_in(outcomes))
-    outcomes += kernel_log(scene, findings_in(outcomes))
-    findings = _folded(findings_in(outcomes), scene)
+def machine_faults(results: list[Result], scene: Scene) -> list[Result]:
+    findings = _folded(findings_in(results), scene)
     contained = list(filter(is_contained, findings))
     others = [finding for finding in findings if finding not in contained and _is_anothers(finding.gpu, scene)]
     return [
         *_with_requests_folded([finding for finding in findings if finding not in (*others, *contained)]),
         *(Note(f"On {f'GPU {one.gpu}' if one.gpu else 'a GPU'}, {one.summary}. {_RESTART}") for one in contained),
         *(Note(f"GPU {one.gpu}, which this process does not use, has a fault: {one.summary}.") for one in others),
-        *(outcome for outcome in outcomes if not isinstance(outcome, Finding)),
+        *(result for result in results if not isinstance(result, Finding)),
     ]
 
 
@@ -52,15 +44,16 @@ def _is_anothers(address: str | None, scene: Scene) -> bool:
 def _folded(findings: list[Finding], scene: Scene) -> list[Finding]:
     """That a GPU is gone becomes evidence for the finding that says why."""
     by_gpu: dict[str, list[Finding]] = {}
-    for finding in sorted(sure_first(findings), key=lambda finding: finding.cause in _SAY_ONLY_THAT):
+    for finding in sorted(sure_first(findings), key=lambda finding: has_trait(finding.cause, Trait.UNSPECIFIC)):
         by_gpu.setdefault(finding.gpu or "", []).append(finding)
     general = by_gpu.pop("", [])
     kept = [one_for_each_gpu(group)[0] for group in by_gpu.values()]
     usable = {gpu.address for gpu in scene.usable}
     for finding in general:
         for index, other in enumerate(kept):
-            gone = other.gpu not in usable and other.cause not in _TAKE_NO_GPU_AWAY and not is_contained(other)
-            if gone and finding.cause in (other.cause, *_SAY_ONLY_THAT):
+            harmless = has_trait(other.cause, Trait.SLOWS_ONLY | Trait.GPU_IS_HEALTHY) or is_contained(other)
+            says_less = finding.cause is other.cause or has_trait(finding.cause, Trait.UNSPECIFIC)
+            if says_less and other.gpu not in usable and not harmless:
                 kept[index] = joined(other, finding.evidence)
                 break
         else:

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from cudawhy.knowledge.causes import CAUSES
-from cudawhy.knowledge.messages import MESSAGES
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import CAUSES, MESSAGES, rule
 from cudawhy.knowledge.nvml import CudaError, FabricState, NvmlError
 from cudawhy.knowledge.paths import folder_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.results import Doubt, Result
 from cudawhy.model.steps import Inspect, Install, KernelLogAdvice, OperateNode, Platform, Rerun, Step
 from cudawhy.rules.checking.hidden import hidden_by_the_place, hidden_by_the_variable, no_gpu_here
 from cudawhy.rules.checking.kernel_module import module_not_loaded, versions_differ
-from cudawhy.rules.checking.scene import Outcome, Scene, gpus, seen
-from cudawhy.rules.fitting.checks import Doubt
+from cudawhy.rules.checking.scene import Scene, gpus, seen
 
 _WSL_LIBRARIES = "/usr/lib/wsl/"
 # Failures of cuInit that reloading the driver does not cure.
@@ -38,7 +38,8 @@ _OF_THEIR_OWN: dict[int | None, tuple[Cause, str, Step]] = {
 }
 
 
-def driver_start(scene: Scene) -> Iterator[Outcome]:
+@rule(Stage.DRIVER_START)
+def driver_start(scene: Scene) -> Iterator[Result]:
     if stuck := _stuck(scene):
         yield stuck
     elif scene.machine.cuda is None:

@@ -7,14 +7,15 @@ from cudawhy.knowledge.nvml import FabricState
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence
 from cudawhy.model.machine import Gpu
+from cudawhy.model.results import Result
 from cudawhy.model.wording import some
-from cudawhy.rules.checking.scene import Outcome, Scene, label, seen
+from cudawhy.rules.checking.scene import Scene, label, seen
 
 # Cards that go into a slot. Their links are down unless a bridge joins them.
 _IN_A_SLOT = re.compile(r"(?i)PCIe|NVL\b|RTX|Quadro|TITAN|\bA[348]0\b")
 
 
-def link_health(scene: Scene) -> Iterator[Outcome]:
+def link_health(scene: Scene) -> Iterator[Result]:
     if not scene.usable:
         return
     if refused := [gpu for gpu in scene.managed if gpu.fabric_state == FabricState.COMPLETED and gpu.fabric_status]:

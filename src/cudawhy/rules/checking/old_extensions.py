@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import rule
 from cudawhy.knowledge.legacy import oldest_interface
 from cudawhy.knowledge.paths import folder_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Evidence, Finding
 from cudawhy.model.machine import Binary, Lack, OldSource
+from cudawhy.model.results import Found, Note, Result
 from cudawhy.model.steps import Step
-from cudawhy.rules.checking.scene import Outcome, Scene
-from cudawhy.rules.fitting.checks import Note
-from cudawhy.rules.legacy import legacy_steps
+from cudawhy.rules.checking.scene import Scene
+from cudawhy.rules.extensions.legacy import legacy_steps
 
 _TH_SYMBOL = re.compile(r"(?:_Z\d+)?TH(?:C[A-Z]|Cuda|(?:Float|Double|Long|Int|Byte)[A-Z])")
 
@@ -39,7 +41,8 @@ def as_legacy(finding: Finding, binary: Binary, lack: Lack, scene: Scene) -> Fin
     return scene.finding(Cause.LEGACY_EXTENSION_API, finding.confidence, summary, evidence, fix, finding.next)
 
 
-def unported_sources(scene: Scene, findings: Sequence[Finding]) -> Iterator[Outcome]:
+@rule(Stage.OLD_SOURCES)
+def unported_sources(scene: Scene, findings: Found) -> Iterator[Result]:
     sources = _too_old(scene.machine.old_sources, scene)
     if not sources or any(finding.cause is Cause.LEGACY_EXTENSION_API for finding in findings):
         return

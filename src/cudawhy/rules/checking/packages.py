@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import rule
 from cudawhy.knowledge.libraries import stem_of
 from cudawhy.knowledge.paths import folder_of
 from cudawhy.knowledge.tables import version
@@ -10,13 +13,13 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import LoadedLibrary, Package
+from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import Advice, Install, Step
 from cudawhy.model.wording import some
 from cudawhy.rules.checking.extensions import lack_line
 from cudawhy.rules.checking.gpu_code import code_line, nvidia_libraries_lacking
 from cudawhy.rules.checking.requirements import allows
-from cudawhy.rules.checking.scene import Outcome, Scene, seen
-from cudawhy.rules.fitting.checks import Note
+from cudawhy.rules.checking.scene import Scene, seen
 from cudawhy.rules.installing import install_steps
 
 _WHEEL_OF = {"cudart": "runtime", "cublaslt": "cublas", "nvtoolsext": "nvtx"}
@@ -56,7 +59,8 @@ def overwritten_libraries(scene: Scene) -> list[LoadedLibrary]:
     return [one for one in scene.machine.libraries if one.shadows == one.path and one.shadowed_package in pins]
 
 
-def mixed_wheels(scene: Scene) -> Iterator[Outcome]:
+@rule(Stage.WHEELS)
+def mixed_wheels(scene: Scene) -> Iterator[Result]:
     machine, overwritten = scene.machine, overwritten_libraries(scene)
     if overwritten:
         first = overwritten[0]
@@ -68,10 +72,12 @@ def mixed_wheels(scene: Scene) -> Iterator[Outcome]:
         fix.append(Advice(f"Keep whatever needs {first.package} in another environment."))
         proof = [lack_line(lack) for lack in machine.torch_lacks if lack.provider in {one.path for one in overwritten}]
         confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
-        yield scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, [*evidence, *proof[:1]], fix)
+        finding = scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, [*evidence, *proof[:1]], fix)
+        yield replace(finding, subjects=tuple(one.name for one in overwritten))
 
 
-def wheels_off_their_pins(scene: Scene) -> Iterator[Outcome]:
+@rule(Stage.WHEELS)
+def wheels_off_their_pins(scene: Scene) -> Iterator[Result]:
     machine, pins = scene.machine, scene.nvidia_pins
     if machine.torch_lacks:
         return  # that finding's fix restores the pins
@@ -93,9 +99,10 @@ def wheels_off_their_pins(scene: Scene) -> Iterator[Outcome]:
             f"{some(older, 2)} {'is' if len(older) == 1 else 'are'} older than torch {scene.setup.torch_name} asks for"
         )
         fix = [_pinned_again(list(wanted), scene)]
-        yield scene.finding(
+        finding = scene.finding(
             Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, [lines[name] for name in older[:3]], fix
         )
+        yield replace(finding, subjects=tuple(older))
     elif off and not dropped and not scene.trial_passed:
         yield Note(
             f"torch pins other versions of {some(list(wanted))}. Newer ones of the same major version usually work."
@@ -107,36 +114,39 @@ def _is_older(package: Package, pin: str) -> bool:
     return bool(least and version(package.version)[:2] < version(least[1])[:2])
 
 
-def two_torches(scene: Scene) -> Iterator[Outcome]:
-    if scene.torch is None:
-        return
+@rule(Stage.WHEELS)
+def two_torches_in_one_folder(scene: Scene) -> Iterator[Result]:
     machine, setup = scene.machine, scene.setup
-    home = folder_of(scene.torch.folder)
-    records = [package for package in machine.packages if package.name == "torch" and not package.conda]
-    here = [package for package in records if folder_of(package.info) == home]
-    conda = next((package for package in machine.packages if package.conda and package.name == "pytorch"), None)
-    by_pip = [package for package in here if package.installer in ("pip", "uv")]
-    in_prefix = home.startswith(machine.python.prefix)
+    home = folder_of(scene.torch.folder) if scene.torch else ""
+    here = [package for package in _records(scene) if folder_of(package.info) == home]
+    by_pip = home.startswith(machine.python.prefix) and any(package.installer in ("pip", "uv") for package in here)
+    condas = [package for package in machine.packages if by_pip and package.conda and package.name == "pytorch"]
     # conda's own build records pip as its installer at times, but has no build tag.
-    trodden = conda and by_pip and in_prefix and (version(conda.version) != setup.torch or "+" in setup.torch_name)
-    if trodden or len({package.version for package in here}) > 1:
-        copies = [*([conda] if conda and trodden else []), *here]
-        evidence = [seen(one.info, f"{one.name} {one.version} {one.build}".strip()) for one in copies[:3]]
+    overwritten = [one for one in condas[:1] if version(one.version) != setup.torch or "+" in setup.torch_name]
+    if overwritten or len({package.version for package in here}) > 1:
+        copies = [seen(one.info, f"{one.name} {one.version} {one.build}".strip()) for one in (*overwritten, *here)]
         summary = (
-            "pip has installed torch over conda's" if trodden else "two releases of torch are installed in one folder"
+            "pip has installed torch over conda's"
+            if overwritten
+            else "two releases of torch are installed in one folder"
         )
         next_step = "Run `python -c 'import torch'`. Files left by the other copy may or may not break it."
+        evidence = [*copies[:3], *scene.lines_on(Topic.TORCH)]
         yield scene.finding(
-            Cause.LIBRARY_CONFLICT,
-            Confidence.LIKELY,
-            summary,
-            [*evidence, *setup.origins(Topic.TORCH)],
-            reinstalling(scene),
-            next_step,
+            Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence, reinstalling(scene), next_step
         )
-    own = [one for one in records if one.info.startswith(machine.python.prefix) and version(one.version) != setup.torch]
-    if own and not in_prefix:
+
+
+@rule(Stage.WHEELS)
+def hidden_torch(scene: Scene) -> Iterator[Result]:
+    prefix = scene.machine.python.prefix
+    own = [one for one in _records(scene) if one.info.startswith(prefix) and version(one.version) != scene.setup.torch]
+    if own and scene.torch and not (home := folder_of(scene.torch.folder)).startswith(prefix):
         yield Note(
             f"The torch in {home} hides this environment's own torch {own[0].version}. "
             "If that is not meant, uninstall it, or set PYTHONNOUSERSITE=1 and clear PYTHONPATH."
         )
+
+
+def _records(scene: Scene) -> list[Package]:
+    return [package for package in scene.machine.packages if package.name == "torch" and not package.conda]

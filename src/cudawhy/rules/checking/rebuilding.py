@@ -8,17 +8,17 @@ from cudawhy.knowledge.toolchains import target_for
 from cudawhy.knowledge.toolkits import toolkits
 from cudawhy.model.machine import Binary, Package
 from cudawhy.model.steps import Install, Platform, SetVariable, Step
-from cudawhy.rules.checking.add_ons import AddOn
+from cudawhy.rules.checking.add_ons import COMPANIONS, AddOn
 from cudawhy.rules.checking.scene import Scene
 from cudawhy.rules.compiling import conda_toolkit_command, get_toolkit, toolkit_steps
-from cudawhy.rules.loader import rebuild_steps
+from cudawhy.rules.libraries.owners import rebuild_steps
 
 _REINSTALL = "{pip} install --force-reinstall --no-deps --no-cache-dir --no-build-isolation"
 
 
 def rebuilding(add_on: AddOn, binary: Binary, scene: Scene) -> list[Step]:
     package = add_on.package
-    if add_on.name in ("torchvision", "torchaudio") and (steps := rebuild_steps(scene.case, add_on.name)):
+    if add_on.name in COMPANIONS and (steps := rebuild_steps(scene.case, add_on.name)):
         return steps
     if binary.place == "cache":
         steps = _from_the_cache(binary, scene)

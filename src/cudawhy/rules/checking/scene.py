@@ -9,19 +9,15 @@ from packaging.requirements import Requirement
 
 from cudawhy.knowledge.chips import card_of_device
 from cudawhy.knowledge.nvml import CudaError, NvmlError, name_of
-from cudawhy.knowledge.tables import Version, version
+from cudawhy.knowledge.tables import version
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Fact, Origin, Setting, Signal, Topic
 from cudawhy.model.machine import BusDevice, DeviceFile, DriverLibrary, Gpu, KernelView, Machine, Node
 from cudawhy.model.steps import SetVariable, Step
-from cudawhy.rules.case import Case, as_evidence, distinct
+from cudawhy.rules.case import Case, as_evidence
 from cudawhy.rules.checking.requirements import nvidia_pins
-from cudawhy.rules.fitting.checks import Doubt, Note
-from cudawhy.rules.recovery import state_finding
-
-_MAX_EVIDENCE = 7
-Outcome = Finding | Note | Doubt | Evidence  # evidence by itself is an error that no rule explains
+from cudawhy.rules.diagnose import judge_log
 
 
 class Printed(NamedTuple):
@@ -35,14 +31,6 @@ class Printed(NamedTuple):
 
 def seen(source: str, text: str) -> Evidence:
     return Evidence(source, None, text)
-
-
-def findings_in(outcomes: Iterable[Outcome]) -> list[Finding]:
-    return [outcome for outcome in outcomes if isinstance(outcome, Finding)]
-
-
-def joined(finding: Finding, evidence: Iterable[Evidence]) -> Finding:
-    return replace(finding, evidence=distinct([*finding.evidence, *evidence])[:_MAX_EVIDENCE])
 
 
 def gpus(count: int) -> str:
@@ -66,7 +54,7 @@ def bus_line(device: BusDevice) -> Evidence:
 class Scene:
     def __init__(self, machine: Machine, settings: Sequence[Setting], printed: Printed) -> None:
         self.machine, self.settings, self.printed = machine, settings, printed
-        self.case = Case(settings)
+        self.case = Case(settings, checked=True)
         self.setup = self.case.setup
         python = machine.python
         self.setup.shell = self.setup.shell._replace(
@@ -144,11 +132,6 @@ class Scene:
         return bool(proven) and all(gpu.capability in proven for gpu in self.usable)
 
     @property
-    def served_cuda(self) -> Version:
-        """The CUDA of the libcuda that really starts, which a forward-compatibility package raises."""
-        return version(self.cuda.version) if self.cuda.status == 0 and not self.machine.request.driver else ()
-
-    @property
     def cuda_said(self) -> Evidence:
         """Where it has no GPU to show."""
         status = self.cuda.status
@@ -191,10 +174,14 @@ class Scene:
     ) -> Finding:
         return replace(self.case.finding(cause, confidence, summary, (), evidence, fix, next_step), gpu=gpu or None)
 
+    def read(self, facts: Iterable[Fact]) -> Diagnosis:
+        """What `explain` says of text that the probe gathered."""
+        return judge_log(Case([*self.setup.all(Topic.PLATFORM), *facts], checked=True))
+
     def catalogued(self, key: str, evidence: Evidence, gpu: str = "") -> Finding:
         """What `explain` says of the message that nvidia-smi would print for this."""
         signal = Signal(Origin(evidence.source, None, evidence.text), key, gpu=gpu or None)
-        return state_finding([signal], self.case)
+        return self.case.as_catalogued([signal])[0]
 
     def first_on_the_library_path(self, text: str, folder: str) -> Step:
         rest = '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'

@@ -23,7 +23,7 @@ def stack_of(scene: Scene, add_ons: Sequence[AddOn]) -> tuple[Layer, ...]:
 def _layers(scene: Scene, add_ons: Sequence[AddOn]) -> Iterator[tuple[str, str]]:
     machine, setup, tools = scene.machine, scene.setup, scene.machine.toolchain
     yield "card", _cards(scene)
-    serves = f", for CUDA up to {dotted(scene.served_cuda)}" if scene.served_cuda else ""
+    serves = f", for CUDA up to {dotted(scene.setup.served_cuda)}" if scene.setup.served_cuda else ""
     yield "driver", setup.value(Topic.DRIVER) and setup.value(Topic.DRIVER) + serves
     yield "python", f"{machine.python.version}, {machine.python.executable}"
     archs, _ = setup.architectures(Topic.TORCH_ARCHS)

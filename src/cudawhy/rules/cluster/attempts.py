@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from cudawhy.knowledge.messages.entry import Role
+from cudawhy.engine.entries import Role
 from cudawhy.model.facts import Event, Level, Milestone, Signal, Traceback
 from cudawhy.model.sightings import Alias, Exit, Extent, Managed, Placement, Sighting, Teller
 from cudawhy.rules.cluster.shelf import Log, Moment, is_about_the_node

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudawhy.knowledge.causes.cluster import LONGER_WAIT, SAME_CALLS
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import has_trait
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Action, Confidence, Evidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.sightings import Teller
 from cudawhy.model.steps import Inspect, Rerun, Step
-from cudawhy.rules.case import Case, as_evidence, distinct
+from cudawhy.rules.case import Case, as_evidence
 from cudawhy.rules.cluster.job import Job
 from cudawhy.rules.cluster.outcomes import FOLLOWED, OWN, Fate, ProcessEnd
+from cudawhy.rules.cluster.roster import Seat
 from cudawhy.rules.cluster.suspects import Manner, Suspects
+from cudawhy.rules.distributed.timeouts import LONGER_WAIT, SAME_CALLS
 
-_OF_VICTIMS = (Cause.COLLECTIVE_TIMEOUT, Cause.NETWORK_FAILURE)
 _SIGNALS = {-4: "an illegal instruction", -6: "an abort", -8: "an arithmetic fault", -11: "a segmentation fault"}
 
 
@@ -23,15 +25,23 @@ def culprits_of(job: Job) -> list[ProcessEnd]:
     own = job.outcomes.having(*OWN)
     if any(one.error for one in own):  # whoever was killed beside them was killed in the tear-down
         own = [one for one in own if one.error or one.fate is Fate.SIGNALLED or _told_first(one)]
-    own = [named for one in own for named in _identified(one, job)]
     victims = job.outcomes.having(*FOLLOWED)
-    if not own and not any(one.who.rank is None for one in victims):
-        left = [one for one in job.outcomes.having(Fate.EXITED) if one.who.rank in job.last_words]
-        own = left if len(left) == 1 and victims and all(one.fate is Fate.ORPHANED for one in victims) else []
+    return (
+        [named for one in own for named in _identified(one, job)] or _left_alone(victims, job) or _failed_late(victims)
+    )
+
+
+def _left_alone(victims: Sequence[ProcessEnd], job: Job) -> list[ProcessEnd]:
+    """The one rank that exited, where all the others lost a peer."""
+    left = [one for one in job.outcomes.having(Fate.EXITED) if one.who.rank in job.last_words]
+    orphaned = victims and all(one.fate is Fate.ORPHANED and one.who.rank is not None for one in victims)
+    return left if orphaned and len(left) == 1 else []
+
+
+def _failed_late(victims: Sequence[ProcessEnd]) -> list[ProcessEnd]:
+    """The few whose GPU failed, among many that only waited."""
     late = [replace(one, fate=Fate.FAULT, origin=one.late[0].origin, error=one.late[0]) for one in victims if one.late]
-    if not own and 0 < 4 * len(late) <= len(victims):  # the few whose GPU failed, among many that only waited
-        own = [one for one in late if isinstance(one.error, Signal)]
-    return own
+    return [one for one in late if isinstance(one.error, Signal)] if 4 * len(late) <= len(victims) else []
 
 
 def _told_first(one: ProcessEnd) -> bool:
@@ -54,34 +64,46 @@ def _identified(one: ProcessEnd, job: Job) -> list[ProcessEnd]:
     return [replace(one, who=other.who, exit=other.exit) for other in left] or [one]
 
 
+def with_ranks(finding: Finding, ranks: Sequence[int], host: str | None) -> Finding:
+    return replace(finding, rank=next(iter(ranks), None), ranks=tuple(sorted(ranks)) or None, host=host)
+
+
 def seated(finding: Finding, job: Job, culprits: Sequence[ProcessEnd], suspects: Suspects | None) -> Finding:
-    cited = {(line.source, line.line) for line in finding.evidence if not line.is_consequence}
     if culprits:
-        keys = {_key(one) for one in culprits if (one.origin.source, one.origin.line) in cited}
-        matching = [one for one in culprits if _key(one) in keys or one.who.rank in (finding.ranks or ())]
-        if finding.cause is Cause.HOST_OUT_OF_MEMORY:  # the scheduler's word on that names no rank
-            matching += [one for one in culprits if one.fate is Fate.KILLED]
-        matching = [one for one in matching if one.who.rank is not None] or [
-            one for one in culprits if one.fate is not Fate.CRASH or len(culprits) == 1
-        ]
-        ranks = list(dict.fromkeys(one.who.rank for one in matching if one.who.rank is not None))
-        ranks.sort(key=lambda rank: rank != finding.rank)
-        host = next((one.who.host for one in matching if not ranks or one.who.rank == ranks[0]), None)
-        if not ranks and len(job.hosts) < 2 and len(job.logs) < 3:  # on a lone node, a local rank is the rank
-            ranks = sorted(finding.ranks or (), key=lambda rank: rank != finding.rank)
-    elif finding.cause in _OF_VICTIMS or suspects or finding.confidence is Confidence.POSSIBLE:
-        ranks, host = list(suspects.ranks) if suspects else [], suspects.host if suspects else None
+        ranks, host = _ranks_behind(finding, job, _matching(finding, culprits))
+    elif suspects:
+        ranks, host = list(suspects.ranks), suspects.host
+    elif _is_a_victims(finding):
+        ranks, host = [], None
     else:
         return finding
-    seat = job.seat(ranks[0]) if ranks else None
-    of_one_gpu = seat and finding.cause not in (Cause.HOST_OUT_OF_MEMORY, Cause.NETWORK_FAILURE, Cause.NODE_LOST)
-    return replace(
-        finding,
-        rank=ranks[0] if ranks else None,
-        ranks=tuple(sorted(ranks)) or None,
-        host=(seat.host if seat else None) or host,
-        gpu=finding.gpu or (seat.gpu if seat and of_one_gpu and not (suspects and suspects.host) else None),
-    )
+    seat = job.seat(ranks[0]) if ranks else Seat()
+    of_a_host = has_trait(finding.cause, Trait.OF_NO_GPU) or (suspects and suspects.host)
+    return replace(with_ranks(finding, ranks, seat.host or host), gpu=finding.gpu or (None if of_a_host else seat.gpu))
+
+
+def _is_a_victims(finding: Finding) -> bool:
+    """It says nothing against the rank that printed it."""
+    return has_trait(finding.cause, Trait.SEEN_BY_VICTIMS) or finding.confidence is Confidence.POSSIBLE
+
+
+def _matching(finding: Finding, culprits: Sequence[ProcessEnd]) -> list[ProcessEnd]:
+    cited = {(line.source, line.line) for line in finding.evidence if not line.is_consequence}
+    keys = {_key(one) for one in culprits if (one.origin.source, one.origin.line) in cited}
+    matching = [one for one in culprits if _key(one) in keys or one.who.rank in (finding.ranks or ())]
+    if finding.cause is Cause.HOST_OUT_OF_MEMORY:  # the scheduler's word on that names no rank
+        matching += [one for one in culprits if one.fate is Fate.KILLED]
+    named = [one for one in matching if one.who.rank is not None]
+    return named or [one for one in culprits if one.fate is not Fate.CRASH or len(culprits) == 1]
+
+
+def _ranks_behind(finding: Finding, job: Job, matching: Sequence[ProcessEnd]) -> tuple[list[int], str | None]:
+    ranks = list(dict.fromkeys(one.who.rank for one in matching if one.who.rank is not None))
+    ranks.sort(key=lambda rank: rank != finding.rank)
+    host = next((one.who.host for one in matching if not ranks or one.who.rank == ranks[0]), None)
+    if not ranks and len(job.hosts) < 2 and len(job.logs) < 3:  # on a lone node, a local rank is the rank
+        ranks = sorted(finding.ranks or (), key=lambda rank: rank != finding.rank)
+    return ranks, host
 
 
 def _key(one: ProcessEnd) -> object:
@@ -91,42 +113,43 @@ def _key(one: ProcessEnd) -> object:
 def with_suspects(findings: list[Finding], suspects: Suspects, job: Job, case: Case) -> list[Finding]:
     """Says whom the victims waited for."""
     first = findings[0] if findings else None
-    if first is None and (job.outcomes.having(Fate.CRASH) or not suspects.summary):
+    if (first and not _is_a_victims(first)) or (not first and job.outcomes.having(Fate.CRASH)):
         return findings
-    if first and first.cause not in _OF_VICTIMS and first.confidence is not Confidence.POSSIBLE:
-        return findings
-    if first and not suspects.summary:
-        return [replace(first, next=suspects.next), *findings[1:]]
-    location = suspects.location or (first.location if first else None)
-    elsewhere = bool(suspects.ranks) and suspects.manner is Manner.ABSENT  # than at the line where the others waited
-    theirs = [replace(line, remark="a victim") for line in first.evidence[:2]] if first else []
-    waited = bool(job.outcomes.having(Fate.WAITED) or job.recordings)
+    if not suspects.summary:
+        return [replace(first, next=suspects.next), *findings[1:]] if first else findings
+    found = _of_the_suspects(first, suspects, job, case)
+    other = Cause.NODE_LOST if suspects.host else Cause.NETWORK_FAILURE
+    open_to_it = other is not found.cause and (suspects.host or found.confidence is Confidence.POSSIBLE)
+    return [found, *case.suspects([other] if open_to_it else [], ())]
+
+
+def _of_the_suspects(first: Finding | None, suspects: Suspects, job: Job, case: Case) -> Finding:
     left = any(rank in job.by_rank and job.by_rank[rank].fate is Fate.FINISHED for rank in suspects.ranks)
-    if waited or left:
-        cause, confidence = Cause.COLLECTIVE_TIMEOUT, Confidence.LIKELY
-    elif first and first.confidence is not Confidence.POSSIBLE:
-        cause, confidence = first.cause, first.confidence
-    elif suspects.host:
-        cause, confidence = Cause.NODE_LOST, Confidence.POSSIBLE
-    else:
-        cause, confidence = Cause.HOST_OUT_OF_MEMORY, Confidence.POSSIBLE
-    if first and first.cause is Cause.NETWORK_FAILURE and suspects.host and not suspects.proven:
-        cause, confidence = first.cause, Confidence.LIKELY
-    evidence = distinct([*suspects.evidence, *theirs])
-    hung = cause is Cause.COLLECTIVE_TIMEOUT
-    fix, action = _remedy_for_a_hang(suspects, left) if hung else (None, None)
+    cause, confidence = _cause_of_the_wait(
+        first, suspects, bool(left or job.outcomes.having(Fate.WAITED) or job.recordings)
+    )
+    fix, action = _remedy_for_a_hang(suspects, left) if cause is Cause.COLLECTIVE_TIMEOUT else (None, None)
     if cause is Cause.NETWORK_FAILURE and suspects.host:
         fix = [
             Inspect("Check that node's ports and cables.", "ibstat; ip -br link"),
             Rerun("Run the job again without it."),
         ]
-    summary = suspects.summary + (f" (the call at {location.file}:{location.line})" if elsewhere and location else "")
-    found = case.finding(cause, confidence, summary, (), evidence, fix, suspects.next)
-    found = replace(found, location=None if elsewhere else location, action=action)
-    others = (
-        [Cause.NODE_LOST] if suspects.host else [Cause.NETWORK_FAILURE] if confidence is Confidence.POSSIBLE else []
-    )
-    return [found, *case.suspects([other for other in others if other is not cause], ())]
+    summary, location = suspects.summary, suspects.location or (first.location if first else None)
+    if location and suspects.ranks and suspects.manner is Manner.ABSENT:  # they are elsewhere than the others
+        summary, location = f"{summary} (the call at {location.file}:{location.line})", None
+    theirs = [replace(line, remark="a victim", is_consequence=False) for line in first.evidence[:2]] if first else []
+    found = case.finding(cause, confidence, summary, (), [*suspects.evidence, *theirs], fix, suspects.next)
+    return replace(found, location=location, action=action)
+
+
+def _cause_of_the_wait(first: Finding | None, suspects: Suspects, waited: bool) -> tuple[Cause, Confidence]:
+    if first and first.cause is Cause.NETWORK_FAILURE and suspects.host and not suspects.proven:
+        return first.cause, Confidence.LIKELY
+    if waited:
+        return Cause.COLLECTIVE_TIMEOUT, Confidence.LIKELY
+    if first and first.confidence is not Confidence.POSSIBLE:
+        return first.cause, first.confidence
+    return Cause.NODE_LOST if suspects.host else Cause.HOST_OUT_OF_MEMORY, Confidence.POSSIBLE
 
 
 def _remedy_for_a_hang(suspects: Suspects, left: bool) -> tuple[list[Step] | None, Action | None]:
@@ -146,7 +169,7 @@ def without_a_word(
 ) -> tuple[list[Finding], list[Evidence]]:
     """For ranks that died with no error of their own: the findings, and what stays unexplained."""
     killed = [one for one in culprits if one.fate is Fate.KILLED]
-    kept = [one for one in findings if one.cause not in _OF_VICTIMS and one.confidence is not Confidence.POSSIBLE]
+    kept = [one for one in findings if not _is_a_victims(one)]
     if kept:
         return kept, []
     if killed:

@@ -1,12 +1,13 @@
 """The answer for the logs of many ranks or nodes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import has_trait, layer_of
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Diagnosis, Finding
+from cudawhy.model.diagnosis import Action, Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Fact, Setting, Traceback
 from cudawhy.model.hostlist import folded
 from cudawhy.model.incident import Incident
@@ -25,9 +26,8 @@ from cudawhy.rules.cluster.recorder import sets_of
 from cudawhy.rules.cluster.shelf import Shelf
 from cudawhy.rules.cluster.suspects import named
 from cudawhy.rules.cluster.verdict import Judge, Verdict
-from cudawhy.rules.diagnose import diagnose
 from cudawhy.rules.frames import entry_point, is_launcher
-from cudawhy.rules.job_commands import ANY_SCRIPT, placeholders, worded
+from cudawhy.rules.job_commands import diagnose, placeholders, worded
 from cudawhy.rules.ranking import one_for_each_gpu, sure_first
 from cudawhy.rules.remedies import with_action
 from cudawhy.rules.scheduling import Scheduler, isolating_steps
@@ -51,46 +51,61 @@ def investigate(
     shelf = Shelf(facts, sightings, hosts)
     jobs = _jobs(shelf, recordings)
     nodes = NodeReports(shelf, checkups or {})
-    places = {report.host for report in nodes.all} | {log.host for log in shelf.logs} | set(checkups or ())
-    lost = any(report.kind is Kind.LOST for report in nodes.all)
-    of_a_cluster = recordings or lost or len(places - {None}) > 1 or any(job.has_peers for job in jobs)
+    of_a_cluster = (
+        bool(recordings) or any(job.has_peers for job in jobs) or _has_many_hosts(shelf, nodes, checkups or ())
+    )
     if not of_a_cluster and len(jobs) < 2:
         return None
     verdicts = [Verdict(job, hosts, _settings_of(job, jobs, shelf), nodes.all, judge) for job in jobs]
-    verdicts = _latest_failure_first(verdicts)
+    incident = _incident(_latest_failure_first(verdicts), shelf, nodes)
+    incident = incident if of_a_cluster else replace(incident, summary="", timeline=())
+    setup = Setup(shelf.settings)
+    return worded(replace(incident, notes=tuple(dict.fromkeys([*notes, *incident.notes]))), setup, placeholders(setup))
+
+
+def _has_many_hosts(shelf: Shelf, nodes: NodeReports, checked: Iterable[str]) -> bool:
+    places = {report.host for report in nodes.all} | {log.host for log in shelf.logs} | set(checked)
+    return len(places - {None}) > 1 or any(report.kind is Kind.LOST for report in nodes.all)
+
+
+def _incident(verdicts: list[Verdict], shelf: Shelf, nodes: NodeReports) -> Incident:
     main = verdicts[0] if verdicts and verdicts[0].has_an_outcome else None
-    used = {id(report) for verdict in verdicts for report in verdict.used}
-    unused = [report for report in nodes.all if id(report) not in used]
-    # An older job's finding would stand above a later job's failure that has none, so it is only noted.
-    shown = verdicts if not main or main.findings else verdicts[:1]
-    findings = [finding for verdict in shown for finding in verdict.findings[: None if verdict is main else 1]]
-    unexplained = [line for verdict in shown for line in verdict.unexplained]
-    if main is None and not any(verdict.job.worked for verdict in verdicts):  # only the nodes are on trial
-        findings += sure_first(one_for_each_gpu([one.finding for one in reversed(unused) if one.finding])[::-1])
-        unexplained += [one.evidence for one in unused if one.finding is None]
-        unused = []
+    findings, unexplained, unused = _gathered(verdicts, main, nodes.all)
     findings = [_with_the_scheduler(with_action(finding), shelf) for finding in findings]
-    remarks = [
-        *notes,
+    notes = [
         *(verdicts[0].notes if verdicts else ()),
         *(story.remarks(main) if main else ()),
-        *(_on_earlier_attempts(main, shelf.settings, hosts) if main else ()),
+        *(_on_earlier_attempts(main, shelf.settings, shelf.hosts) if main else ()),
         *_on_other_jobs(verdicts),
         *_on_unused(unused, verdicts),
         *_on_the_rest(findings[_MAX_FINDINGS:]),
         *_capped(nodes.notes, "such notes on the kernel logs"),
     ]
-    incident = Incident(
+    return Incident(
         tuple(findings[:_MAX_FINDINGS]),
         distinct(unexplained)[:10],
-        tuple(dict.fromkeys(remarks)),
-        story.sentence(main, findings[0] if findings else None) if of_a_cluster else "",
-        story.timeline(main) if main and of_a_cluster else (),
+        tuple(notes),
+        story.sentence(main, findings[0] if findings else None),
+        story.timeline(main) if main else (),
         story.members(verdicts[0]) if verdicts else (),
         ending=main.ending if main and (not findings or main.unexplained) else None,
     )
-    setup = Setup(shelf.settings)
-    return worded(incident, setup, placeholders(setup, ANY_SCRIPT))
+
+
+def _gathered(
+    verdicts: list[Verdict], main: Verdict | None, reports: list[NodeReport]
+) -> tuple[list[Finding], list[Evidence], list[NodeReport]]:
+    """The findings, the unexplained lines, and the reports on nodes that are left for the notes."""
+    used = {id(report) for verdict in verdicts for report in verdict.used}
+    unused = [report for report in reports if id(report) not in used]
+    # An older job's finding would stand above a later job's failure that has none, so it is only noted.
+    shown = verdicts if not main or main.findings else verdicts[:1]
+    findings = [finding for verdict in shown for finding in verdict.findings[: None if verdict is main else 1]]
+    unexplained = [line for verdict in shown for line in verdict.unexplained]
+    if main or any(verdict.job.worked for verdict in verdicts):
+        return findings, unexplained, unused
+    findings += sure_first(one_for_each_gpu([one.finding for one in reversed(unused) if one.finding])[::-1])
+    return findings, unexplained + [one.evidence for one in unused if one.finding is None], []
 
 
 def _jobs(shelf: Shelf, recordings: Sequence[Recording]) -> list[Job]:
@@ -130,7 +145,7 @@ def _are_reruns(verdicts: list[Verdict]) -> bool:
     """Of one program, under like names. A node's fault stays, whatever ran later."""
     names = {re.sub(r"\d+", "", log.name.stem) for one in verdicts for log in one.job.logs[:1]}
     raised = (traceback for one in verdicts for traceback in one.job.all(Traceback) if not is_launcher(traceback))
-    of_a_node = any(LAYER[finding.cause] == "node" for one in verdicts for finding in one.findings[:1])
+    of_a_node = any(layer_of(finding.cause) == "node" for one in verdicts for finding in one.findings[:1])
     return len(names) < 2 and len(set(map(entry_point, raised)) - {None}) < 2 and not of_a_node
 
 
@@ -139,12 +154,7 @@ def _latest_first(verdicts: list[Verdict]) -> list[Verdict]:
     jobs = [verdict.job for verdict in verdicts]
     base = next((job.ended for job in jobs if job.ended), None)
     by_stamp = [job.ended.since(base) if base and job.ended else None for job in jobs]
-    by_id = [
-        max((int(log.name.job.partition("_")[0]) for log in job.logs if log.name.job), default=None) for job in jobs
-    ]
-    dates = (_DATE_IN_A_NAME.search(job.logs[0].name.path) if job.logs else None for job in jobs)
-    by_name = [date and int(re.sub(r"\D", "", date[0]).ljust(14, "0")) for date in dates]
-    by_file = [max((log.extent.modified for log in job.logs if log.extent.modified), default=None) for job in jobs]
+    by_id, by_name, by_file = (list(map(clock, jobs)) for clock in (_slurm_id, _date_in_its_name, _last_modified))
     for times, copied_within in ((by_stamp, 0), (by_id, 0), (by_name, 0), (by_file, _COPIED_WITHIN)):
         known = [time for time in times if time is not None]
         if len(known) == len(jobs) > 1 and max(known) - min(known) > copied_within:
@@ -154,9 +164,22 @@ def _latest_first(verdicts: list[Verdict]) -> list[Verdict]:
     )
 
 
+def _slurm_id(job: Job) -> int | None:
+    return max((int(log.name.job.partition("_")[0]) for log in job.logs if log.name.job), default=None)
+
+
+def _date_in_its_name(job: Job) -> int | None:
+    date = _DATE_IN_A_NAME.search(job.logs[0].name.path) if job.logs else None
+    return int(re.sub(r"\D", "", date[0]).ljust(14, "0")) if date else None
+
+
+def _last_modified(job: Job) -> float | None:
+    return max((log.extent.modified for log in job.logs if log.extent.modified), default=None)
+
+
 def _with_the_scheduler(finding: Finding, shelf: Shelf) -> Finding:
-    of_the_node = LAYER[finding.cause] == "node" and finding.action is not Action.RETRY
-    in_doubt = finding.cause in (Cause.COLLECTIVE_TIMEOUT, Cause.NETWORK_FAILURE)
+    of_the_node = layer_of(finding.cause) == "node" and finding.action is not Action.RETRY
+    in_doubt = has_trait(finding.cause, Trait.SEEN_BY_VICTIMS)
     if not finding.host or not (of_the_node or in_doubt or finding.cause is Cause.NODE_LOST):
         return finding
     known = [Scheduler(name) for name in sorted(shelf.schedulers)]
@@ -211,7 +234,7 @@ def _on_unused(reports: list[NodeReport], verdicts: list[Verdict]) -> list[str]:
         line = f"{report.evidence.source}:{report.evidence.line}" if report.evidence.line else report.evidence.source
         still = " Look at that node all the same." if report.kind is Kind.BROKEN else ""
         what = f"On {report.host or 'a node'}, {report.summary}"
-        what = report.summary[0].upper() + report.summary[1:] if report.summary.endswith(f" {report.host}") else what
+        what = report.summary[0].upper() + report.summary[1:] if report.of_the_scheduler else what
         notes.append(f"{what} ({line}). It does not explain how this job ended{f': {why}' if why else ''}.{still}")
     return _capped(notes, "such reports on nodes")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
-from cudawhy.knowledge.messages.entry import Role
+from cudawhy.engine.entries import Role
 from cudawhy.model.clock import DAY, Stamp, stamp_in
 from cudawhy.model.facts import Level, Signal, Traceback
 from cudawhy.model.sightings import Exit, Extent, Managed, Placement, Teller

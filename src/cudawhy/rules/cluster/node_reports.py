@@ -5,23 +5,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import has_trait, layer_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.clock import DAY, HOUR, Stamp, stamp_in, uptime_in
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
-from cudawhy.model.facts import Event, Fact, Milestone, Setting, Signal, Traceback, Xid
+from cudawhy.model.facts import Event, Milestone, Signal, Traceback, Xid
 from cudawhy.model.hostlist import folded
 from cudawhy.model.sightings import Alias, NodeEvent
 from cudawhy.rules.case import Case, as_evidence
 from cudawhy.rules.cluster.names import known_host_in
 from cudawhy.rules.cluster.shelf import Log, Moment, Shelf, is_about_the_node, is_listed
-from cudawhy.rules.diagnose import diagnose
+from cudawhy.rules.diagnose import judge_log, passed_over
+from cudawhy.rules.notes import before_the_reboot
 from cudawhy.rules.xids import LOOK_ELSEWHERE, may_be_an_echo, read_xids
 
 _PID = re.compile(r"\bpid=(\d{1,9})|[Kk]ill(?:ed)? process (\d{1,9})")
 _APART = DAY // 4  # a quiet stretch that parts one episode on a node from the next
 _MAX_EPISODES = 6
-_BREAK_LINKS = (Cause.NVLINK_FAILURE, Cause.GPU_FELL_OFF_BUS, Cause.GPU_FIRMWARE_FAILURE, Cause.GPU_NEEDS_RESET)
 ZONES = 14 * HOUR  # a kernel's log and a job's may be in different time zones
 DRIFT = 5 * 60
 
@@ -62,6 +63,10 @@ class NodeReport:
         return any(isinstance(fact, Xid) and fact.kind == "sxid" for fact in self.facts[:1])
 
     @property
+    def of_the_scheduler(self) -> bool:
+        return self.kind is Kind.LOST and self.log is not None and self.host is not None
+
+    @property
     def of_a_pod(self) -> bool:
         return any(map(is_listed, self.facts))
 
@@ -87,7 +92,7 @@ class NodeReports:
         for name, checkup in checkups.items():
             host = shelf.hosts.name_of(name)
             for finding in checkup.findings:
-                if LAYER[finding.cause] == "node" or finding.cause is Cause.NODE_LOST:
+                if layer_of(finding.cause) == "node" or finding.cause is Cause.NODE_LOST:
                     kind = Kind.LOST if finding.cause is Cause.NODE_LOST else Kind.BROKEN
                     evidence = finding.evidence[0] if finding.evidence else Evidence(name, None, finding.summary)
                     self.all.append(NodeReport(kind, host, replace(finding, host=host), evidence))
@@ -97,7 +102,9 @@ class NodeReports:
     def _excuse_bystanders(self) -> None:
         """NVLink may join a whole rack, so one broken link shows in the log of every node."""
         broken = [
-            one for one in self.all if one.finding and one.finding.cause in _BREAK_LINKS and not one.of_a_bystander
+            one
+            for one in self.all
+            if one.finding and has_trait(one.finding.cause, Trait.BREAKS_LINKS) and not one.of_a_bystander
         ]
         explains_a_job = any(one.key == "nvlink-error" for log in self._shelf.logs for one in log.all(Signal))
 
@@ -127,33 +134,35 @@ class NodeReports:
                 yield replace(fact, origin=replace(fact.origin, host=host))
 
     def _take(self, host: str | None, facts: list[Moment], boots: Sequence[Moment]) -> None:
-        settings: list[Setting] = self._shelf.settings
-        judged: list[Fact] = [*settings, *facts, *boots]
-        diagnosis = diagnose(judged)
-        prefix = f"On {host}: " if host else ""
         lines = {(fact.origin.source, fact.origin.line): fact for fact in facts}
-        found: list[tuple[Kind, Finding | None, Sequence[Evidence]]] = [
-            (_kind_of(finding), replace(finding, host=host), finding.evidence)
-            for index, finding in enumerate(diagnosis.findings)
-            if finding.confidence is not Confidence.POSSIBLE or not index
-        ]
-        bystanders = [] if found else read_xids(Case(judged)).bystanders[:1]
-        found += [(Kind.BYSTANDER, replace(one, host=host), one.evidence) for one in bystanders]
-        self.notes += [prefix + note for note in diagnosis.notes if not bystanders and re.search("Xid|reboot", note)]
-        found += [(Kind.UNKNOWN, None, [line]) for line in diagnosis.unexplained[:1] if not found]
-        for kind, finding, evidence in found:
+        for kind, finding, evidence in self._readings(host, Case([*self._shelf.settings, *facts, *boots])):
             own = [fact for line in evidence if (fact := lines.get((line.source, line.line)))]
-            if not own:
-                continue
-            if kind is Kind.KILL:  # the finding cites the first, and any of them may be the job's
+            if own and kind is Kind.KILL:  # the finding cites the first, and any of them may be the job's
                 own = [fact for fact in facts if isinstance(fact, Signal) and fact.key == "oom-killer"] or own
-            first, uptime = own[0].origin, uptime_in(own[0].origin.text)
-            end = self._ends.get(first.log)
-            pids = (int(pid[1] or pid[2]) for fact in own for pid in _PID.finditer(fact.origin.text))
-            age = end - uptime if end is not None and uptime is not None else None
-            self.all.append(
-                NodeReport(kind, host, finding, evidence[0], stamp_in(first.text), age, frozenset(pids), own, first.log)
-            )
+            if own:
+                self.all.append(self._report(kind, host, finding and replace(finding, host=host), evidence[0], own))
+
+    def _readings(self, host: str | None, case: Case) -> list[tuple[Kind, Finding | None, Sequence[Evidence]]]:
+        diagnosis, xids = judge_log(case), read_xids(case)
+        findings = diagnosis.findings[:1] + tuple(
+            one for one in diagnosis.findings[1:] if one.confidence is not Confidence.POSSIBLE
+        )
+        if xids.bystanders and not findings:
+            return [(Kind.BYSTANDER, one, one.evidence) for one in xids.bystanders[:1]]
+        notes = [*xids.notes[:5], *passed_over(xids.suspicions, diagnosis.findings), *before_the_reboot(case)]
+        self.notes += [f"On {host}: {note}" if host else note for note in notes]
+        if findings:
+            return [(_kind_of(one), one, one.evidence) for one in findings]
+        return [(Kind.UNKNOWN, None, [line]) for line in diagnosis.unexplained[:1]]
+
+    def _report(
+        self, kind: Kind, host: str | None, finding: Finding | None, line: Evidence, own: list[Moment]
+    ) -> NodeReport:
+        first = own[0].origin
+        end, uptime = self._ends.get(first.log), uptime_in(first.text)
+        pids = frozenset(int(pid[1] or pid[2]) for fact in own for pid in _PID.finditer(fact.origin.text))
+        age = end - uptime if end is not None and uptime is not None else None
+        return NodeReport(kind, host, finding, line, stamp_in(first.text), age, pids, own, first.log)
 
     def _losses(self) -> Iterator[NodeReport]:
         events = [one for log in self._shelf.logs for one in log.all(NodeEvent)]
@@ -191,7 +200,7 @@ def same_minutes(apart: int) -> bool:
 def _kind_of(finding: Finding) -> Kind:
     if finding.cause is Cause.HOST_OUT_OF_MEMORY:
         return Kind.KILL
-    return Kind.PROGRAM if LAYER[finding.cause] == "program" else Kind.BROKEN
+    return Kind.PROGRAM if layer_of(finding.cause) == "program" else Kind.BROKEN
 
 
 def _episodes(facts: list[Moment]) -> list[list[Moment]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import filterfalse
 
-from cudawhy.knowledge.messages.entry import Role
+from cudawhy.engine.entries import Role
 from cudawhy.model.facts import Event, Level, Milestone, Origin, Signal, Traceback
 from cudawhy.model.sightings import Exit, Teller
 from cudawhy.rules.case import Case

@@ -40,37 +40,34 @@ def bearing_of(report: NodeReport, job: Job, blamed_hosts: Collection[str | None
     by_host = host is not None and host in blamed_hosts
     apart = report.stamp.since(job.failed) if report.stamp and job.failed else None
     by_time = apart is not None and same_minutes(apart)
-    doubt, objection = _by_the_clock(report, job, by_time)
-    if by_process and not seats and objection is None:
+    doubt, objection = (None, None) if by_process and seats else _by_the_clock(report, job, by_time, by_host)
+    if by_process:
         doubt = None
-    elif seats and by_process:
-        doubt = objection = None
-    if objection and by_host and not job.worked and report.kind is Kind.BROKEN and "before" in objection:
-        doubt, objection = objection, None  # a GPU that broke earlier still stops a job from starting
-    if host and not by_process and not job.may_have_run_on(host):
+    elif host and not job.may_have_run_on(host):
         objection = "the job did not run on that host"
-    elif (
-        blamed_hosts and not by_host and not any(may_be_same(host, other) for other in blamed_hosts) and not by_process
-    ):
-        # A dead peer makes other GPUs fail too, but only at that very time.
-        lost = report.kind is Kind.LOST and not doubt
-        objection = objection or (
-            None if lost or (by_time and report.kind is Kind.BROKEN) else "the failure began on another host"
-        )
+    elif blamed_hosts and not by_host and not any(may_be_same(host, other) for other in blamed_hosts):
+        objection = objection or _from_afar(report, by_time, doubt)
     distance = abs(apart) if apart is not None else report.age or 0
     return Bearing(report, by_process, by_host, by_time, distance, doubt, objection)
 
 
-def _by_the_clock(report: NodeReport, job: Job, by_time: bool) -> tuple[str | None, str | None]:
+def _from_afar(report: NodeReport, by_time: bool, doubt: str | None) -> str | None:
+    """A dead peer makes other GPUs fail too, but only at that very time."""
+    reaches = not doubt if report.kind is Kind.LOST else by_time and report.kind is Kind.BROKEN
+    return None if reaches else "the failure began on another host"
+
+
+def _by_the_clock(report: NodeReport, job: Job, by_time: bool, by_host: bool) -> tuple[str | None, str | None]:
     """A doubt, or an objection."""
     stamp, started, ended = report.stamp, job.started, job.ended
     if stamp is None or ended is None:
-        long_ago = (report.age or 0) > _UNTIMED_JOB
-        return f"it came {(report.age or 0) // DAY} days before the end of that log" if long_ago else None, None
+        return _by_its_age(report.age or 0), None
     failed = job.failed or ended
     early = (started or failed).since(stamp) - (0 if started else HOUR)
     if early > (ZONES if started else _UNTIMED_JOB):
-        return None, f"it is from {stamp.shown}, before the job"
+        before = f"it is from {stamp.shown}, before the job"
+        # A GPU that broke earlier still stops a job from starting.
+        return (before, None) if by_host and not job.worked and report.kind is Kind.BROKEN else (None, before)
     if stamp.since(ended) > ZONES + HOUR:
         return None, f"it is from {stamp.shown}, after the job"
     if job.worked and failed.since(stamp) > ZONES + HOUR:
@@ -78,3 +75,7 @@ def _by_the_clock(report: NodeReport, job: Job, by_time: bool) -> tuple[str | No
     if not by_time and (early > DRIFT or stamp.since(ended) > HOUR or failed.since(stamp) > 2 * HOUR):
         return f"by its own clock it is from {stamp.shown}, and the job failed at {failed.shown}", None
     return None, None
+
+
+def _by_its_age(age: int) -> str | None:
+    return f"it came {age // DAY} days before the end of that log" if age > _UNTIMED_JOB else None

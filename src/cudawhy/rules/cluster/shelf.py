@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar, get_args
 
-from cudawhy.knowledge.messages.entry import Role
+from cudawhy.engine.entries import Role
 from cudawhy.model.facts import Event, Fact, Milestone, Setting, Signal, Traceback, Xid
 from cudawhy.model.sightings import Alias, Exit, Extent, Managed, NodeEvent, Placement, Sighting, Voice
 from cudawhy.rules.cluster.hosts import Hosts, is_address, key_of
 from cudawhy.rules.cluster.names import LogName, known_host_in, likely_host_in, names_of
-from cudawhy.rules.memory import is_kernel_kill
+from cudawhy.rules.memory.host import is_kernel_kill
 from cudawhy.rules.timeline import role_of
 
 Moment = Signal | Traceback | Milestone | Xid

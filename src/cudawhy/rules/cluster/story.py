@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from cudawhy.knowledge.messages import MESSAGES
+from cudawhy.engine.registry import MESSAGES
 from cudawhy.model.cause import Cause
 from cudawhy.model.clock import Stamp, stamp_in
 from cudawhy.model.diagnosis import Action, Evidence, Finding

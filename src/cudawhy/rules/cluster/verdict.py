@@ -3,24 +3,23 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import has_trait, layer_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Fact, Setting
 from cudawhy.rules.case import Case, as_consequence, as_evidence, distinct
 from cudawhy.rules.cluster.absentees import absentees_of
-from cudawhy.rules.cluster.blame import culprits_of, seated, with_suspects, without_a_word
+from cudawhy.rules.cluster.blame import culprits_of, seated, with_ranks, with_suspects, without_a_word
 from cudawhy.rules.cluster.hosts import Hosts, may_be_same
 from cudawhy.rules.cluster.job import Job
 from cudawhy.rules.cluster.node_reports import Kind, NodeReport
 from cudawhy.rules.cluster.outcomes import FOLLOWED, Fate
 from cudawhy.rules.cluster.relevance import Bearing, bearing_of
 from cudawhy.rules.raisers import is_plain_bug
-from cudawhy.rules.ranking import at_most_likely, one_for_each_gpu
+from cudawhy.rules.ranking import at_most_likely, can_explain, one_for_each_gpu
 
 Judge = Callable[[Sequence[Fact]], Diagnosis]
-# A broken GPU or a lost node can show as these, though they are filed as the program's or the install's.
-_MISTAKEN_FOR = (Cause.DEVICE_INDEX_INVALID, Cause.KERNEL_MEMORY_FAULT, Cause.GPU_HIDDEN, Cause.DRIVER_MISSING)
 _MAX_EVIDENCE = 6
 
 
@@ -31,6 +30,7 @@ class Verdict:
         self.job = job
         self._case = Case(settings)
         self.culprits = culprits_of(job)
+        self._fates = {one.fate for one in self.culprits}
         self.suspects = None if self.culprits else absentees_of(job, hosts)
         if self.suspects and not self.suspects.proven and self._collectives_differ():
             self.suspects = None
@@ -101,70 +101,75 @@ class Verdict:
             self.unexplained = []
 
     def _can_explain(self, bearing: Bearing) -> bool:
-        job, kind = self.job, bearing.report.kind
-        first = self.findings[0] if self.findings else None
-        if bearing.objection or job.finished:
+        report, first = bearing.report, self.findings[0] if self.findings else None
+        if bearing.objection or self.job.finished:
             return False
-        fates = {one.fate for one in self.culprits}
-        if kind is Kind.KILL:
-            other_death = fates - {Fate.KILLED} and not (first and first.cause is Cause.HOST_OUT_OF_MEMORY)
-            in_the_job = bearing.report.of_a_pod and bearing.report.host in job.hosts
-            said = first is not None and first.cause is Cause.HOST_OUT_OF_MEMORY
-            tied = bearing.tied or in_the_job or Fate.KILLED in fates or said
-            return tied and not other_death and (bearing.by_process or not job.outcomes.stopped)
-        if kind is Kind.UNKNOWN:
-            return (first is None or first.confidence is not Confidence.CERTAIN) and not fates & {Fate.CRASH}
-        if kind is Kind.PROGRAM:
-            vague = first is None or first.confidence is Confidence.POSSIBLE or not self.culprits
-            return bearing.tied and vague and not bearing.doubt and Fate.CRASH not in fates
-        if bearing.report.finding and bearing.report.finding.cause is Cause.GPU_OVERHEATED:
+        if report.kind is Kind.KILL:
+            return self._died_of_the_kill(bearing)
+        sure = None if first is None else first.confidence
+        crashed = Fate.CRASH in self._fates
+        if report.finding is None:
+            return sure is not Confidence.CERTAIN and not crashed
+        if report.kind is Kind.PROGRAM:
+            vague = sure in (None, Confidence.POSSIBLE) or not self.culprits
+            return bearing.tied and vague and not bearing.doubt and not crashed
+        if has_trait(report.finding.cause, Trait.SLOWS_ONLY):
             return bearing.by_host and not self.culprits
-        if first is None:
-            crashes = [one for one in self.culprits if one.fate is Fate.CRASH]
-            plain = any(is_plain_bug(one.origin.text) for one in crashes)
-            return not plain and (bearing.tied or not crashes) and not (job.outcomes.stopped and bearing.doubt)
-        if kind is Kind.LOST:
-            vague = first.confidence is Confidence.POSSIBLE and bearing.tied
-            return (LAYER[first.cause] == "cluster" and Fate.FAULT not in fates) or not self.culprits or vague
-        if first.cause is Cause.HOST_OUT_OF_MEMORY and first.confidence is Confidence.CERTAIN:
+        return self._explains_the_finding(bearing, report.finding) if first else self._explains_the_end(bearing)
+
+    def _died_of_the_kill(self, bearing: Bearing) -> bool:
+        said = any(finding.cause is Cause.HOST_OUT_OF_MEMORY for finding in self.findings[:1])
+        in_the_job = bearing.report.of_a_pod and bearing.report.host in self.job.hosts
+        tied = bearing.tied or in_the_job or Fate.KILLED in self._fates
+        only_killed = said or (tied and self._fates <= {Fate.KILLED})
+        return only_killed and (bearing.by_process or not self.job.outcomes.stopped)
+
+    def _explains_the_end(self, bearing: Bearing) -> bool:
+        crashes = [one for one in self.culprits if one.fate is Fate.CRASH]
+        plain = any(is_plain_bug(one.origin.text) for one in crashes)
+        return not plain and (bearing.tied or not crashes) and not (self.job.outcomes.stopped and bearing.doubt)
+
+    def _explains_the_finding(self, bearing: Bearing, fault: Finding) -> bool:
+        first = self.findings[0]
+        vague, of_the_cluster = first.confidence is Confidence.POSSIBLE, layer_of(first.cause) == "cluster"
+        named_by_a_rank = Fate.FAULT in self._fates
+        if bearing.report.kind is Kind.LOST:
+            return (of_the_cluster and not named_by_a_rank) or not self.culprits or (vague and bearing.tied)
+        if of_the_cluster and named_by_a_rank and not vague and first.cause is not Cause.NETWORK_FAILURE:
             return False
-        vague = first.confidence is Confidence.POSSIBLE or first.cause in _MISTAKEN_FOR
-        if LAYER[first.cause] == "cluster":
-            return vague or Fate.FAULT not in fates or first.cause is Cause.NETWORK_FAILURE
-        return vague or LAYER[first.cause] == "node"
+        return can_explain(fault, [first])
 
     def _on_its_ranks(self, bearing: Bearing) -> Finding:
         report, job = bearing.report, self.job
         assert report.finding
-        finding, blamed = report.finding, self._blamed_hosts()
+        blamed = self._blamed_hosts()
         host = report.host or (next(iter(blamed)) if len(blamed) == 1 else None)
-        here = {rank: seat for rank, seat in job.roster.seats.items() if may_be_same(seat.host, host)}
-        placed = host is not None or len(job.hosts) < 2
-        earlier = self.findings[0].ranks or () if self.findings else self.ranks
-        ranks = (
-            [
-                rank
-                for rank, seat in here.items()
-                if seat.gpu and seat.gpu == finding.gpu and placed and seat.host == (host or seat.host)
-            ]
-            or [rank for rank, seat in here.items() if seat.pid in report.pids]
-            or (job.roster.ranks_on(host) or job.ranks_of_an_unheard_node if report.kind is Kind.LOST else [])
-            or [rank for rank in earlier if rank in here or rank not in job.roster.seats]
-            or (job.roster.ranks_on(host) if report.of_a_pod else [])
-        )
-        ranks = sorted(ranks, key=lambda rank: (rank not in earlier, rank))
-        finding = replace(finding, host=host, rank=ranks[0] if ranks else None, ranks=tuple(sorted(ranks)) or None)
-        if report.kind is Kind.KILL and (bearing.by_process or any(one.fate is Fate.KILLED for one in self.culprits)):
-            finding = replace(finding, confidence=Confidence.CERTAIN, next=None)
-        if report.kind is not Kind.LOST and ranks and not finding.gpu and report.kind is not Kind.KILL:
-            finding = replace(finding, gpu=job.seat(ranks[0]).gpu if len(ranks) == 1 else None)
-        if report.kind is Kind.LOST and bearing.by_process:
+        ranks = self._ranks_hit(report, report.finding.gpu, host)
+        finding = with_ranks(report.finding, ranks, host)
+        if report.kind not in (Kind.KILL, Kind.LOST):
+            finding = replace(finding, gpu=finding.gpu or (job.seat(ranks[0]).gpu if len(ranks) == 1 else None))
+        elif bearing.by_process or (report.kind is Kind.KILL and Fate.KILLED in self._fates):
             finding = replace(finding, confidence=Confidence.CERTAIN, next=None)
         if bearing.doubt or not (bearing.tied or job.outcomes.having(*FOLLOWED) or self.culprits):
-            finding = at_most_likely(finding)
-            step = f"Check the clocks: {bearing.doubt}." if bearing.doubt else None
-            finding = replace(finding, next=finding.next or step or "Check that the job stopped at that time.")
+            step = (
+                f"Check the clocks: {bearing.doubt}." if bearing.doubt else "Check that the job stopped at that time."
+            )
+            finding = replace(at_most_likely(finding), next=finding.next or step)
         return finding
+
+    def _ranks_hit(self, report: NodeReport, gpu: str | None, host: str | None) -> list[int]:
+        """By the best tie that there is: the GPU, a process, the whole node, or the ranks already blamed."""
+        roster, earlier = self.job.roster, self.ranks
+        here = {rank: seat for rank, seat in roster.seats.items() if may_be_same(seat.host, host)}
+        placed = gpu and (host or len(self.job.hosts) < 2)
+        ties = (
+            [rank for rank, seat in here.items() if placed and seat.gpu == gpu and host in (None, seat.host)],
+            [rank for rank, seat in here.items() if seat.pid in report.pids],
+            roster.ranks_on(host) or self.job.ranks_of_an_unheard_node if report.kind is Kind.LOST else [],
+            [rank for rank in earlier if rank in here or rank not in roster.seats],
+            roster.ranks_on(host) if report.of_a_pod else [],
+        )
+        return sorted(next(filter(None, ties), []), key=lambda rank: (rank not in earlier, rank))
 
     def _with_the_jobs_lines(self, finding: Finding) -> Finding:
         lines: list[Evidence] = []
@@ -176,7 +181,7 @@ class Verdict:
             line = as_evidence(victims[0].origin, None, len(victims) - 1)
             lines.append(as_consequence(line, "other processes noticed the failure"))
         own = finding.evidence[: _MAX_EVIDENCE - len(lines)]
-        location = self.findings[0].location if self.findings and LAYER[finding.cause] == "program" else None
+        location = self.findings[0].location if self.findings and layer_of(finding.cause) == "program" else None
         return replace(finding, evidence=distinct([*own, *lines]), location=finding.location or location)
 
 

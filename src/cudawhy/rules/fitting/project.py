@@ -8,7 +8,7 @@ from cudawhy.knowledge.tables import dotted
 from cudawhy.model.cause import Cause
 from cudawhy.model.compatibility import Compatibility, Table
 from cudawhy.model.facts import Setting, Topic
-from cudawhy.model.pins import Install, Project
+from cudawhy.model.pins import Format, Install, Project
 from cudawhy.rules.fitting.question import question_of
 from cudawhy.rules.fitting.shared_names import answer_for_each_chip, in_brief
 from cudawhy.rules.pinned import installs
@@ -43,7 +43,7 @@ def _judged(project: Project, install: Install, flags: Sequence[Setting]) -> Com
     notes = list(install.notes)
     if python and python not in install.pythons and install.variant.python:
         flags = [flag for flag in flags if flag.topic is not Topic.PYTHON]
-        if not any("was not used" in note for note in notes):
+        if project.format not in (Format.PYPROJECT, Format.UV_LOCK):  # whose own notes give the range
             notes.append(f"The file chooses its own Python, so Python {dotted(python)} was not used.")
     overridden = any(flag.topic is Topic.TORCH for flag in flags)
     question = question_of([*flags, *install.settings], None if overridden else install)

@@ -13,7 +13,7 @@ from cudawhy.knowledge.drivers import newest_branch
 from cudawhy.knowledge.tables import dotted, version
 from cudawhy.knowledge.toolchains import Compiler
 from cudawhy.knowledge.toolkits import Toolkit, toolkits
-from cudawhy.model.facts import Setting, Topic, Trust
+from cudawhy.model.facts import Setting, Topic
 from cudawhy.rules.fitting.releases import Release, nearest_versions, release_named
 from cudawhy.rules.setup import Setup
 
@@ -41,20 +41,6 @@ class Question:
     def build(self) -> Build | None:
         return self.release.builds[0] if len(self.release.builds) == 1 else None
 
-    @property
-    def compiles(self) -> bool:
-        """A toolkit in a project's file matters only if the file also says what to compile for."""
-        return self.names_tools or bool(self.setup.all(Topic.EXTENSION_ARCHS))
-
-    @property
-    def names_tools(self) -> bool:
-        tools = (*self.setup.all(Topic.TOOLKIT), *self.setup.all(Topic.COMPILER))
-        return any(tool.trust is Trust.FLAG for tool in tools)
-
-    @property
-    def about_torch(self) -> bool:
-        return bool(self.release.name or self.setup.python) or not self.names_tools
-
     def with_cards(self, cards: Sequence[Card]) -> "Question":
         return replace(self, setup=self.setup.with_cards(cards))
 
@@ -79,19 +65,20 @@ def question_of(settings: Sequence[Setting], install: "Install | None" = None) -
         channel = install.channel if install else ""
         release = release_named(stated.torch_name, stated.with_cards(cards).wheel_system, channel)
         settings = [replace(one, value=release.name) if one.topic is Topic.TORCH else one for one in settings]
-    setup = Setup(settings).with_cards(cards)
+    setup = Setup(settings, installed=False)
+    setup.cards, setup.builds = cards, list(release.builds)
     doubts += [release.doubt] if release.doubt else []
     nearest += release.nearest
 
     if setup.driver and setup.driver[0] >= newest_branch() + _BRANCH_STEP:
         doubts.append(f"{setup.driver_name} is newer than cudawhy's tables, which end at branch {newest_branch()}")
     question = Question(setup, release, toolkits().get(setup.toolkit), _compiler(setup), install, unknown_card, (), ())
-    if question.compiles and setup.toolkit and not question.toolkit:
+    if question.setup.compiles and setup.toolkit and not question.toolkit:
         newest = max(toolkits())
         why = f"is newer than cudawhy's tables, which end at {dotted(newest)}"
         doubts.append(f"CUDA {dotted(setup.toolkit)} {why if setup.toolkit > newest else 'is not in the tables'}")
         nearest += nearest_versions(setup.toolkit, toolkits())
-    if question.compiles and setup.all(Topic.COMPILER) and not question.compiler:
+    if question.setup.compiles and setup.all(Topic.COMPILER) and not question.compiler:
         doubts.append(f"the tables cover gcc, clang and Visual Studio, and not '{setup.value(Topic.COMPILER)}'")
     return replace(question, doubts=tuple(doubts), nearest=tuple(dict.fromkeys(nearest)))
 

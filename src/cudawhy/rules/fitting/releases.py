@@ -34,15 +34,11 @@ def release_named(name: str, system: str, channel: str = "") -> Release:
         name = dotted(max(build.torch for build in wheels_for(system)))
     form = _RELEASE.fullmatch(name)
     if not form:
-        kind = next((kind for mark, kind in _OUTSIDE_THE_TABLES if re.search(mark, name)), "no released build")
-        what = f"the torch of {name}" if "/" in name else f"torch {name}"
-        return Release(name, doubt=f"{what} is {kind}, and the tables hold only released CUDA builds")
+        return _unreleased(name)
     asked, tag = version(name), form[1] or ""
     if tag == "cpu":
         return Release(name, cpu=True)
-    pool = wheels_for(system)
-    if channel:
-        pool = [build for build in conda_builds() if (build.channel, build.system) == (channel, system)]
+    pool = _conda_builds_in(channel, system) if channel else wheels_for(system)
     matching = [build for build in pool if build.torch[: len(asked)] == asked and tag in ("", build.tag)]
     if not matching:
         return _unknown(name, asked, tag, system, channel, pool)
@@ -51,6 +47,21 @@ def release_named(name: str, system: str, channel: str = "") -> Release:
     matching = [build for build in matching if build.torch == torch]
     if tag or channel:
         return Release(str(matching[0]) if len(matching) == 1 else dotted(torch), tuple(matching))
+    return _plain(torch, matching, system)
+
+
+def _conda_builds_in(channel: str, system: str) -> list[Build]:
+    return [build for build in conda_builds() if (build.channel, build.system) == (channel, system)]
+
+
+def _unreleased(name: str) -> Release:
+    kind = next((kind for mark, kind in _OUTSIDE_THE_TABLES if re.search(mark, name)), "no released build")
+    what = f"the torch of {name}" if "/" in name else f"torch {name}"
+    return Release(name, doubt=f"{what} is {kind}, and the tables hold only released CUDA builds")
+
+
+def _plain(torch: Version, matching: list[Build], system: str) -> Release:
+    """What pip installs where no build is named."""
     default = plain_default(torch, system)
     remark = f"a plain `pip install torch=={dotted(torch)}` gives the {default} build on {SYSTEMS[system]}"
     if default == "cpu":

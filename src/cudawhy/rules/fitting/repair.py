@@ -1,6 +1,6 @@
 """The smallest change that makes everything fit, and then the other ways."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,10 +10,10 @@ from cudawhy.knowledge.tables import dotted
 from cudawhy.knowledge.toolchains import toolkit_serves
 from cudawhy.knowledge.toolkits import Toolkit
 from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Topic, Trust
 from cudawhy.model.steps import Advice, Install, Step
 from cudawhy.rules.commands import build_steps, driver_step, needs_of, proof_step, python_for
-from cudawhy.rules.fitting.checks import Fault
 from cudawhy.rules.fitting.question import Question
 from cudawhy.rules.fitting.toolchain import (
     by_older_architecture,
@@ -37,39 +37,58 @@ class Repair(NamedTuple):
     compiled_against: Build | None = None
 
 
-def repair(question: Question, faults: Sequence[Fault], edits: Edits | None = None) -> Repair:
+def repair(question: Question, faults: Sequence[Finding], edits: Edits | None = None) -> Repair:
     """With no faults, the steps install or prove what was asked about."""
-    if not question.about_torch:
+    if not question.setup.about_torch:
         return _toolchain_alone(question, faults)
-    setup, wish = question.setup, _wish(question)
-    plan = plan_for(setup, wish)
-    if package := plan and _conda_package(question, plan):
-        plan = plan_for(setup, wish._replace(torch=package.torch, torch_cuda=package.cuda))
+    setup, (plan, package) = question.setup, _plan(question)
     keeps_torch = _keeps_torch(question, faults, package or (plan.build if plan else None))
     if plan is None:
         return Repair(None, _without_a_plan(question, faults, keeps_torch))
 
     # Where the tables do not know the user's build, one for the same CUDA stands in for it.
-    build = question.build or _with_its_cuda(question, plan.build) if keeps_torch else plan.build
-    steps = [driver_step(drivers_of(build or plan.build, setup), setup)] if plan.new_driver and faults else []
-    toolkit = toolkit_for(question, build, plan.driver) if build or question.compiles else None
-    if toolkit and faults and question.compiles and not question.names_tools:
-        steps += toolchain_edits(question, toolkit, build)  # first, while the lines still have their numbers
-    if not keeps_torch:
-        steps += _edited(question, package or plan.build, edits) if edits else build_steps(plan.build, setup)
-    elif plan.new_driver or not faults:
-        steps += [proof_step(setup.shell)]
-    if toolkit and question.names_tools:
-        steps += _compile_steps(question, faults, toolkit, build)
+    build = _with_its_cuda(question, plan.build) if keeps_torch else plan.build
+    steps: list[Step] = (
+        [driver_step(drivers_of(build or plan.build, setup), setup)] if plan.new_driver and faults else []
+    )
+    toolkit = toolkit_for(question, build, plan.driver) if build or setup.compiles else None
+    if keeps_torch:
+        of_torch = [proof_step(setup.shell)] if plan.new_driver or not faults else []
+    else:
+        of_torch = _edited(question, package or plan.build, edits) if edits else build_steps(plan.build, setup)
+    steps += _around(of_torch, question, faults, toolkit, build) if toolkit else of_torch
     if faults and not keeps_torch:
-        if question.build and {fault.cause for fault in faults} == {Cause.TOOLKIT_MISMATCH}:
-            cuda = dotted(question.build.cuda)
-            steps.append(Install(f"Or keep torch {question.build}, and compile with the CUDA {cuda} toolkit instead."))
-        steps += keeping_the_version(plan, setup, wish) + ([] if edits else other_ways(plan, setup, wish))
+        steps += _other_ways(question, faults, plan, of_a_file=edits is not None)
     return Repair(plan, steps, toolkit, build)
 
 
-def _without_a_plan(question: Question, faults: Sequence[Fault], keeps_torch: bool) -> list[Step]:
+def _plan(question: Question) -> tuple[Plan | None, Build | None]:
+    """With the conda package that the file would take in place of the plan's wheel."""
+    wish = _wish(question)
+    plan = plan_for(question.setup, wish)
+    if package := plan and _conda_package(question, plan):
+        return plan_for(question.setup, wish._replace(torch=package.torch, torch_cuda=package.cuda)), package
+    return plan, None
+
+
+def _around(
+    of_torch: list[Step], question: Question, faults: Sequence[Finding], toolkit: Toolkit, build: Build | None
+) -> list[Step]:
+    """Adds the toolchain's steps. A file's edits come first, while its lines still have their numbers."""
+    if question.setup.names_tools:
+        return [*of_torch, *_compile_steps(question, faults, toolkit, build)]
+    return [*(toolchain_edits(question, toolkit, build) if faults and question.setup.compiles else ()), *of_torch]
+
+
+def _other_ways(question: Question, faults: Sequence[Finding], plan: Plan, of_a_file: bool) -> Iterator[Step]:
+    if question.build and {fault.cause for fault in faults} == {Cause.TOOLKIT_MISMATCH}:
+        cuda = dotted(question.build.cuda)
+        yield Install(f"Or keep torch {question.build}, and compile with the CUDA {cuda} toolkit instead.")
+    yield from keeping_the_version(plan, question.setup, _wish(question))
+    yield from () if of_a_file else other_ways(plan, question.setup, _wish(question))
+
+
+def _without_a_plan(question: Question, faults: Sequence[Finding], keeps_torch: bool) -> list[Step]:
     setup = question.setup
     of_the_tools = [fault for fault in faults if {Topic.TOOLKIT, Topic.COMPILER}.intersection(fault.topics)]
     tools = _toolchain_alone(question, of_the_tools).steps if of_the_tools else []
@@ -83,7 +102,9 @@ def _without_a_plan(question: Question, faults: Sequence[Fault], keeps_torch: bo
 
 def _wish(question: Question) -> Wish:
     setup, toolkit = question.setup, question.toolkit
-    usable = question.compiles and toolkit and toolkit_serves(toolkit, setup.capabilities, setup.system, setup.driver)
+    usable = (
+        question.setup.compiles and toolkit and toolkit_serves(toolkit, setup.capabilities, setup.system, setup.driver)
+    )
     allowed = question.install.allowed if question.install else ()
     gcc = question.compiler.version if question.compiler and question.compiler.kind == "gcc" else ()
     return wish_of(setup)._replace(toolkit=setup.toolkit if usable else (), gcc=gcc, allowed=allowed)
@@ -104,10 +125,10 @@ def _conda_package(question: Question, plan: Plan) -> Build | None:
 
 def _with_its_cuda(question: Question, build: Build) -> Build | None:
     same_cuda = build in question.release.builds or build.cuda[:1] == question.setup.torch_cuda[:1]
-    return build if same_cuda else None
+    return question.build or (build if same_cuda else None)
 
 
-def _keeps_torch(question: Question, faults: Sequence[Fault], chosen: Build | None) -> bool:
+def _keeps_torch(question: Question, faults: Sequence[Finding], chosen: Build | None) -> bool:
     blamed = {fault.cause for fault in faults if Topic.TORCH in fault.topics} - {Cause.HOST_COMPILER_UNSUPPORTED}
     if not question.release.name or question.release.cpu or Cause.NO_MATCHING_WHEEL in blamed:
         return False
@@ -131,20 +152,20 @@ def _edited(question: Question, build: Build, edits: Edits) -> list[Step]:
     return [Advice(aim), *python, *changes, *proof]
 
 
-def _compile_steps(question: Question, faults: Sequence[Fault], toolkit: Toolkit, build: Build | None) -> list[Step]:
+def _compile_steps(question: Question, faults: Sequence[Finding], toolkit: Toolkit, build: Build | None) -> list[Step]:
     steps = toolchain_steps(question, toolkit, build)
     only_targets = bool(faults) and all(f.cause is Cause.GPU_TOO_NEW and Topic.TOOLKIT in f.topics for f in faults)
     if only_targets and toolkit != question.toolkit and (older := by_older_architecture(question, build)):
         return [*older, _as_alternative(steps[0]), *steps[1:]]
     if question.toolkit and question.compiler and _only_the_compiler(faults):
-        build = build if question.about_torch else None
+        build = build if question.setup.about_torch else None
         other = toolkit_for(question, build, question.setup.driver, keep=False)
         if other and takes_the_compiler(question, other, build):
             steps.append(Install(f"Or keep {question.compiler}, and compile with CUDA {dotted(other.cuda)} instead."))
     return steps
 
 
-def _only_the_compiler(faults: Sequence[Fault]) -> bool:
+def _only_the_compiler(faults: Sequence[Finding]) -> bool:
     return {fault.cause for fault in faults} == {Cause.HOST_COMPILER_UNSUPPORTED}
 
 
@@ -152,7 +173,7 @@ def _as_alternative(step: Step) -> Step:
     return replace(step, text=f"Or {step.text[0].lower()}{step.text[1:]}")
 
 
-def _toolchain_alone(question: Question, faults: Sequence[Fault]) -> Repair:
+def _toolchain_alone(question: Question, faults: Sequence[Finding]) -> Repair:
     """No torch was named, so none need be installed."""
     setup, asked, wish = question.setup, question.toolkit, _wish(question)
     drivers = setup.drivers

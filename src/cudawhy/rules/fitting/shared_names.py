@@ -13,6 +13,7 @@ from cudawhy.model.steps import Inspect, Step
 from cudawhy.rules.fitting.answer import answer
 from cudawhy.rules.fitting.question import Question
 from cudawhy.rules.fitting.repair import Edits
+from cudawhy.rules.shell_commands import worded_steps
 
 _MAX_READINGS = 64
 _MAX_IDS = 4
@@ -72,4 +73,4 @@ def _chip(reading: Card, card: Card) -> str:
 def _ask_for_the_id(question: Question) -> Step:
     windows = question.setup.system == "windows"
     command = "nvidia-smi --query-gpu=pci.device_id --format=csv" if windows else "lspci -nn -d 10de:"
-    return question.setup.shell.worded([Inspect("Find the card's PCI id, and pass that to --gpu:", command)])[0]
+    return worded_steps(question.setup.shell, [Inspect("Find the card's PCI id, and pass that to --gpu:", command)])[0]

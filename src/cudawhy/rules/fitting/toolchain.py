@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.registry import rule
 from cudawhy.knowledge.builds import Build, oldest_gcc
 from cudawhy.knowledge.compatibility import JETSON, code_runs
 from cudawhy.knowledge.tables import Version, dotted, sm, version
@@ -10,18 +12,22 @@ from cudawhy.knowledge.toolchains import CompilerRange, best_toolkit, compilers_
 from cudawhy.knowledge.toolkits import Toolkit, first_toolkit_for, last_toolkit_for, toolkits
 from cudawhy.model.cause import Cause
 from cudawhy.model.compatibility import Toolchain
+from cudawhy.model.diagnosis import Confidence
 from cudawhy.model.facts import Topic
+from cudawhy.model.results import Doubt, Note, Result, mismatch
 from cudawhy.model.steps import EditFile, SetVariable, Step
+from cudawhy.rules.compatibility.card_and_build import about_the_card
+from cudawhy.rules.compatibility.drivers import driver_and_cuda
 from cudawhy.rules.compiling import cuda_home, from_conda, get_compiler, get_toolkit, select_toolkit
-from cudawhy.rules.fitting.checks import Doubt, Fault, Note, Outcome, driver_and_cuda
 from cudawhy.rules.fitting.question import Question
 from cudawhy.rules.no_code import listed
 
 
-def compiling(question: Question) -> Iterator[Outcome]:
-    if question.names_tools and JETSON.intersection(question.setup.capabilities):
+@rule(Stage.TOOLCHAIN)
+def compiling(question: Question) -> Iterator[Result]:
+    if question.setup.names_tools and JETSON.intersection(question.setup.capabilities):
         yield Doubt("a Jetson's toolkit and driver are those of its JetPack release")
-    if question.names_tools and not question.toolkit and len(question.release.builds) > 1:
+    if question.setup.names_tools and not question.toolkit and len(question.release.builds) > 1:
         yield Doubt(f"the toolkit depends on the build of torch {question.release.name}, so add its tag")
     if question.toolkit:
         yield from _toolkit_and_cards(question.toolkit, question)
@@ -32,23 +38,28 @@ def compiling(question: Question) -> Iterator[Outcome]:
     yield from _architecture_list(question)
 
 
-def _toolkit_and_cards(toolkit: Toolkit, question: Question) -> Iterator[Outcome]:
+def _toolkit_and_cards(toolkit: Toolkit, question: Question) -> Iterator[Result]:
     for card in question.setup.capabilities:
-        chosen_by_the_file = question.compiles and not question.names_tools
+        chosen_by_the_file = question.setup.compiles and not question.setup.names_tools
         if card in toolkit.archs or (chosen_by_the_file and target_for(card, toolkit)):
             continue
         first, last = first_toolkit_for(card), last_toolkit_for(card)
         summary = f"CUDA {dotted(toolkit.cuda)} cannot compile for {question.setup.describe(card)}"
         topics = (Topic.TOOLKIT, Topic.GPU)
         if first and toolkit.cuda < first:
-            yield Fault(Cause.GPU_TOO_NEW, f"{summary}: the first that can is {dotted(first)}", topics)
+            yield about_the_card(
+                mismatch(Cause.GPU_TOO_NEW, f"{summary}: the first that can is {dotted(first)}", *topics),
+                card,
+                question.setup,
+            )
         elif last or card < toolkit.oldest_arch:
-            yield Fault(Cause.GPU_TOO_OLD, summary + (f": the last that can is {dotted(last)}" if last else ""), topics)
+            summary += f": the last that can is {dotted(last)}" if last else ""
+            yield about_the_card(mismatch(Cause.GPU_TOO_OLD, summary, *topics), card, question.setup)
         else:
             yield Doubt(f"no toolkit in cudawhy's tables lists {sm(card)}")
 
 
-def _toolkit_and_torch(toolkit: Toolkit, question: Question) -> Iterator[Outcome]:
+def _toolkit_and_torch(toolkit: Toolkit, question: Question) -> Iterator[Result]:
     builds = question.release.builds
     if not builds or any(build.cuda == toolkit.cuda for build in builds):
         return
@@ -58,17 +69,17 @@ def _toolkit_and_torch(toolkit: Toolkit, question: Question) -> Iterator[Outcome
         yield Note(f"When you compile, torch warns that {differ}. It refuses only another major version.")
     else:
         summary = f"{differ}, so it will not compile an extension. Torch itself does not use the toolkit"
-        yield Fault(Cause.TOOLKIT_MISMATCH, summary, (Topic.TOOLKIT, Topic.TORCH))
+        yield mismatch(Cause.TOOLKIT_MISMATCH, summary, Topic.TOOLKIT, Topic.TORCH)
 
 
-def _compiler(question: Question) -> Iterator[Outcome]:
+def _compiler(question: Question) -> Iterator[Result]:
     compiler, setup = question.compiler, question.setup
     if compiler is None or (setup.toolkit and not question.toolkit):
         return
     topics = (Topic.COMPILER, Topic.TOOLKIT)
     if compiler.kind != usable_kind(compiler, setup.system):
         takes = "Visual Studio alone on Windows" if setup.system == "windows" else "gcc or clang on Linux"
-        yield Fault(Cause.HOST_COMPILER_UNSUPPORTED, f"nvcc takes {takes}, not {compiler}", topics)
+        yield mismatch(Cause.HOST_COMPILER_UNSUPPORTED, f"nvcc takes {takes}, not {compiler}", *topics)
         return
     build, cards = question.build, setup.capabilities
     toolkit = question.toolkit or best_toolkit(cards, setup.system, setup.driver, build, compiler=compiler)
@@ -84,10 +95,15 @@ def _compiler(question: Question) -> Iterator[Outcome]:
         if not question.toolkit:
             summary = f"no toolkit that would do here takes {compiler}: CUDA {dotted(toolkit.cuda)} takes {takes_range}"
         # nvcc refuses a compiler that is too new. One that is too old is only unsupported, and often fails.
-        yield Fault(Cause.HOST_COMPILER_UNSUPPORTED, summary, topics, certain=takes_range.too_new(compiler))
+        yield mismatch(
+            Cause.HOST_COMPILER_UNSUPPORTED,
+            summary,
+            *topics,
+            confidence=Confidence.CERTAIN if takes_range.too_new(compiler) else Confidence.LIKELY,
+        )
     elif build and not takes_the_compiler(question, toolkit, build):
         summary = f"the headers of torch {dotted(build.torch)} need gcc {dotted(oldest_gcc(build.torch))} or newer"
-        yield Fault(Cause.HOST_COMPILER_UNSUPPORTED, summary, (Topic.COMPILER, Topic.TORCH))
+        yield mismatch(Cause.HOST_COMPILER_UNSUPPORTED, summary, Topic.COMPILER, Topic.TORCH)
     elif compiler.version == takes_range.newest[:-1]:
         yield Doubt(
             f"CUDA {dotted(toolkit.cuda)} takes {takes_range}, and refuses later updates. Pass the number that cl.exe "
@@ -95,7 +111,7 @@ def _compiler(question: Question) -> Iterator[Outcome]:
         )
 
 
-def _architecture_list(question: Question) -> Iterator[Outcome]:
+def _architecture_list(question: Question) -> Iterator[Result]:
     setup = question.setup
     if re.search(r"[a-z]{2}|\$", setup.value(Topic.EXTENSION_ARCHS)):
         return  # names such as Ampere or All, whose meaning depends on the release of torch
@@ -103,14 +119,16 @@ def _architecture_list(question: Question) -> Iterator[Outcome]:
     for card in setup.capabilities if archs or ptx else ():
         if not code_runs(archs, ptx, card):
             summary = f"extensions are compiled for {listed(archs or ptx)}, which cannot run on {setup.describe(card)}"
-            yield Fault(Cause.EXTENSION_ARCH_MISMATCH, summary, (Topic.EXTENSION_ARCHS, Topic.GPU), certain=False)
+            yield mismatch(
+                Cause.EXTENSION_ARCH_MISMATCH, summary, Topic.EXTENSION_ARCHS, Topic.GPU, confidence=Confidence.LIKELY
+            )
 
 
 def toolkit_for(question: Question, build: Build | None, driver: Version, keep: bool = True) -> Toolkit | None:
     setup = question.setup
     have = question.toolkit.cuda if question.toolkit else ()
     return best_toolkit(
-        setup.capabilities, setup.system, driver, build, have, question.compiler, keep, question.names_tools
+        setup.capabilities, setup.system, driver, build, have, question.compiler, keep, question.setup.names_tools
     )
 
 

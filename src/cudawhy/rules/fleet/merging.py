@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import has_trait, layer_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
 from cudawhy.model.fleet import FleetCheckup, Health, NodeResult
@@ -18,18 +19,13 @@ from cudawhy.rules.setup import Setup
 
 _MAX_NOTES = 20
 _MAX_UNEXPLAINED = 20
-_NOT_THE_NODES_FAULT = (Cause.GPU_HIDDEN, Cause.GPU_BUSY)
 
 
 def merged(visits: Sequence[Visit], notes: Sequence[str] = ()) -> FleetCheckup:
     serving = [visit for visit in visits if not visit.cordoned]
     compared = list(odd_ones(visits))
     groups = sorted([*_equal_findings(serving), *(one for one in compared if isinstance(one, Odd))], key=_rank)
-    causes = {visit.name: [one.cause for one in visit.checkup.findings] for visit in visits}
-    for group in groups:
-        for visit in group.visits:
-            causes[visit.name].append(group.finding.cause)
-    nodes = tuple(_result(visit, causes[visit.name]) for visit in visits)
+    nodes = _results(visits, groups)
     findings = tuple(_placed(group, len(serving)) for group in groups)
     unexplained = [
         replace(line, source=f"{visit.name}: {line.source}") for visit in serving for line in visit.checkup.unexplained
@@ -68,7 +64,7 @@ def _equal_findings(visits: Sequence[Visit]) -> list[Odd]:
 def _rank(group: Odd) -> tuple[bool, int]:
     """The machine first, as in `check`."""
     finding = group.finding
-    of_the_machine = LAYER[finding.cause] == "node" or finding.cause is Cause.NODE_LOST
+    of_the_machine = layer_of(finding.cause) == "node" or finding.cause is Cause.NODE_LOST
     return not of_the_machine, 2 * list(Confidence).index(finding.confidence) + (finding.gpu is None)
 
 
@@ -90,14 +86,22 @@ def _there(step: Step) -> Step:
 def _isolating(group: Odd, total: int) -> list[Step]:
     visits, finding = group
     # What every node has is a matter of the job or the image, unless one GPU is named.
-    everywhere = len(visits) == total and not finding.gpu and (total > 1 or LAYER[finding.cause] == "install")
-    if everywhere or finding.cause in _NOT_THE_NODES_FAULT:
+    everywhere = len(visits) == total and not finding.gpu and (total > 1 or layer_of(finding.cause) == "install")
+    if everywhere or has_trait(finding.cause, Trait.GPU_IS_HEALTHY):
         return []
     scheduler, nodes = visits[0].scheduler, [visit.machine.node for visit in visits if visit.machine.node]
     if scheduler is Scheduler.RAY and all(node.silence == "down" for node in nodes):
         return []  # Ray starts nothing on a dead node
     ids = {node.name: node.id for node in nodes}
     return isolating_steps(scheduler, [visit.machine.name for visit in visits], finding.cause.value, ids)
+
+
+def _results(visits: Sequence[Visit], groups: Sequence[Odd]) -> tuple[NodeResult, ...]:
+    causes = {visit.name: [one.cause for one in visit.checkup.findings] for visit in visits}
+    for group in groups:
+        for visit in group.visits:
+            causes[visit.name].append(group.finding.cause)
+    return tuple(_result(visit, causes[visit.name]) for visit in visits)
 
 
 def _result(visit: Visit, causes: Sequence[Cause]) -> NodeResult:

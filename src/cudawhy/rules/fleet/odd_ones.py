@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from cudawhy.knowledge.causes.node import KERNEL_LOG
 from cudawhy.knowledge.tables import version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.fleet import abridged
+from cudawhy.model.machine import TORCH_VERSION
 from cudawhy.model.steps import Rerun
 from cudawhy.rules.case import Case
 from cudawhy.rules.checking.scene import gpus, seen
+from cudawhy.rules.common_steps import KERNEL_LOG
 from cudawhy.rules.fleet.visits import Visit
 
 _MAX_GROUPS = 4
@@ -60,7 +61,7 @@ def odd_ones(visits: Sequence[Visit]) -> Iterator[Odd | str]:
 
 def _without_torch(peers: Sequence[Visit]) -> Iterator[Odd]:
     having = [visit for visit in peers if visit.machine.module("torch")]
-    asked = [visit for visit in peers if not any("torch's own version" in thing for thing in visit.machine.unchecked)]
+    asked = [visit for visit in peers if not any(TORCH_VERSION in thing for thing in visit.machine.unchecked)]
     lacking = [visit for visit in asked if visit.machine.node and not visit.machine.module("torch")]
     if having and lacking:
         summary = f"torch is not installed, and {_others(having)} it"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudawhy.knowledge.causes import CAUSES, LAYER
+from cudawhy.engine.registry import CAUSES, layer_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.diagnosis import Confidence, Finding
@@ -11,8 +11,7 @@ from cudawhy.model.facts import Fact
 from cudawhy.model.machine import NO_DRIVER_IN_THE_POD, Node
 from cudawhy.model.steps import Inspect
 from cudawhy.rules.checking.scene import scheduler_of, seen
-from cudawhy.rules.diagnose import diagnose
-from cudawhy.rules.job_commands import worded
+from cudawhy.rules.job_commands import diagnose, worded
 from cudawhy.rules.setup import Setup
 
 _ASK = {
@@ -40,7 +39,7 @@ def unanswered(node: Node, printed: Sequence[Fact]) -> Checkup:
     named = [
         replace(one, host=node.name, location=None)
         for one in (diagnose(printed).findings if printed else ())
-        if LAYER[one.cause] in ("node", "install") and one.confidence is not Confidence.POSSIBLE
+        if layer_of(one.cause) in ("node", "install") and one.confidence is not Confidence.POSSIBLE
     ]
     explained = named if node.silence in ("unstarted", "died") else []
     if not explained and node.silence in _NOT_ASKED:

@@ -4,10 +4,10 @@ import posixpath
 import re
 
 from cudawhy.knowledge.builds import Build
-from cudawhy.knowledge.causes.entry import UNINSTALL_TORCH
 from cudawhy.model import steps
 from cudawhy.model.pins import Format, Install, Project, Tool
 from cudawhy.model.steps import Step
+from cudawhy.rules.commands import UNINSTALL_TORCH
 from cudawhy.rules.repinning.pip import index_option
 
 _POETRY_OPTIONS, _UV_OPTIONS = {"extra": "--extras", "group": "--with"}, {"extra": "--extra", "group": "--group"}

@@ -9,7 +9,7 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.observations import Failure, Incident, LargeProduct, Operand
 from cudawhy.model.steps import ChangeCode, Inspect, Rerun, Step
-from cudawhy.rules.math_libraries import INT_MAX
+from cudawhy.rules.libraries.math_libraries import INT_MAX
 from cudawhy.rules.running import shapes
 from cudawhy.rules.running.indices import shorten
 from cudawhy.rules.running.wording import finding_at, layer, sizes, spelled

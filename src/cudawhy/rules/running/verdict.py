@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from cudawhy.knowledge.causes import LAYER
+from cudawhy.engine.registry import CAUSES, layer_of
 from cudawhy.model.backdrop import Backdrop, Part
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
 from cudawhy.model.observations import Failure, Guarded, Incident, LargeProduct, Refusal, Started, Watched
 from cudawhy.model.text import one_line
-from cudawhy.rules.guard_advice import GUARDED
 from cudawhy.rules.notes import ORDINARY_ERROR
 from cudawhy.rules.running import notes
 from cudawhy.rules.running.operands import large_product, refined
@@ -42,7 +41,7 @@ def verdict_on(watched: Watched, from_the_log: Diagnosis) -> RunResult:
         found += _of_failures(fatal, fatal, from_the_log) if from_the_log.findings else []
     else:
         found = _of_failures(failures if watched.status else fatal, fatal, from_the_log)
-    if not found or found[0][0].confidence is not Confidence.CERTAIN or LAYER[found[0][0].cause] != "program":
+    if not found or found[0][0].confidence is not Confidence.CERTAIN or layer_of(found[0][0].cause) != "program":
         found += [(large_product(product), product) for product in _in_order(LargeProduct, watched)[:1]]
     diagnosis = replace(_diagnosis(found, _survived(refusals, ending), watched, from_the_log), backdrop=backdrop)
     return RunResult(diagnosis, found[0][1] if found else fatal[0] if fatal and diagnosis.unexplained else None)
@@ -50,7 +49,9 @@ def verdict_on(watched: Watched, from_the_log: Diagnosis) -> RunResult:
 
 def _unrelated(from_the_log: Diagnosis, fatal: Sequence[Failure]) -> Diagnosis:
     """The output follows from a refusal, but for a mistake that killed another thread or test."""
-    apart = (one for one in from_the_log.findings if LAYER[one.cause] == "program" and one.cause not in GUARDED)
+    apart = (
+        one for one in from_the_log.findings if layer_of(one.cause) == "program" and not CAUSES[one.cause].guard_shows
+    )
     return Diagnosis(tuple(finding for finding in apart if any(_is_quoted(failure, finding) for failure in fatal)))
 
 
@@ -94,7 +95,7 @@ def _ending(
     last = [failure for failure in own if not failure.behind][-1:] if watched.status > 0 and not fatal else []
     if sure := raised_as([failure for failure in (*fatal, *last) if not failure.behind]):
         return sure, Confidence.CERTAIN
-    in_the_log = any(finding.cause in GUARDED for finding in from_the_log.findings)
+    in_the_log = any(CAUSES[finding.cause].guard_shows for finding in from_the_log.findings)
     printed = [refusal for refusal in refusals if refusal.message in watched.printed]
     may_count = watched.status > 0 and (in_the_log or not own)
     return raised_as(fatal) or (printed if may_count else []), Confidence.LIKELY
@@ -146,7 +147,7 @@ def _of_failures(failures: Sequence[Failure], fatal: Sequence[Failure], from_the
         better = replace(better, ranks=tuple(sorted(ranks)))
     sure = better.confidence is Confidence.CERTAIN
     others = (one for one in from_the_log.findings if one.cause is not better.cause)
-    others = (one for one in others if not sure or LAYER[one.cause] == "node")
+    others = (one for one in others if not sure or layer_of(one.cause) == "node")
     return [(better, suspects[0]), *((finding, None) for finding in others)]
 
 

@@ -1,0 +1,141 @@
+"""Every cause, message and rule, as the files under rules/ declare them.
+
+An index says which file has what, so that an answer imports only the files that it needs.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from cudawhy.engine.entries import CauseInfo, Layer, Message, Role, Stage, Trait
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Finding
+from cudawhy.model.facts import Signal, Topic
+from cudawhy.model.results import Result
+from cudawhy.model.steps import Step
+
+if TYPE_CHECKING:
+    from cudawhy.rules.case import Case
+
+INDEX = os.path.join(os.path.dirname(os.path.dirname(__file__)), "rules", "index.json")
+_Entry = TypeVar("_Entry")
+# It gets every live signal of one message. It gives findings, best first; an empty list where the message is no
+# GPU matter; or None to leave it to the catalogue.
+Explainer = Callable[[list[Signal], "Case"], list[Finding] | None]
+_Check = TypeVar("_Check", bound=Callable[..., Iterable[Result]])
+
+
+class Rule(NamedTuple):
+    check: Callable[..., Iterable[Result]]
+    stage: Stage
+    needs: list[str]  # the facts without which it is not run
+    parameters: list[str]  # those of them that it is given
+
+
+@cache
+def index() -> dict[str, Any]:
+    with open(INDEX, encoding="utf-8") as file:
+        return dict(json.load(file))
+
+
+class Registry(Mapping[str, _Entry]):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.entries: dict[str, _Entry] = {}  # of the files that have been imported
+        self.modules: dict[str, str] = {}
+
+    def add(self, key: str, entry: _Entry, module: str) -> None:
+        if key in self.entries:
+            raise ValueError(f"'{key}' is among the {self.name} of both {self.modules[key]} and {module}")
+        self.entries[key], self.modules[key] = entry, module
+
+    def __getitem__(self, key: str) -> _Entry:
+        if key not in self.entries:
+            import_module(f"cudawhy.rules.{index()[self.name][key]}")
+        return self.entries[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.entries or key in index()[self.name]
+
+    def __iter__(self) -> Iterator[str]:
+        yield from index()[self.name]
+
+    def __len__(self) -> int:
+        return len(index()[self.name])
+
+
+CAUSES = Registry[CauseInfo]("causes")
+MESSAGES = Registry[Message]("messages")
+EXPLAINERS = Registry[Explainer]("explainers")
+RULES = Registry[Rule]("rules")
+
+
+def layer_of(cause: Cause) -> Layer:
+    return CAUSES[cause].layer
+
+
+def has_trait(cause: Cause, traits: Trait) -> bool:
+    """Any of them."""
+    return bool(CAUSES[cause].traits & traits)
+
+
+def add_cause(cause: Cause, layer: Layer, meaning: str, candidate: str, *fix: Step, **more: Any) -> None:
+    """`more` are the other fields of `CauseInfo`."""
+    CAUSES.add(cause, CauseInfo(cause, layer, meaning, candidate, fix, **more), _declaring_module())
+
+
+def _add_message(role: Role, key: str, causes: Sequence[Cause], summary: str, *patterns: str, **more: Any) -> None:
+    """`more` are the other fields of `Message`."""
+    MESSAGES.add(key, Message(key, role, causes, summary, patterns, **more), _declaring_module())
+
+
+add_fault = partial(_add_message, Role.FAULT)
+add_symptom = partial(_add_message, Role.SYMPTOM)
+add_victim = partial(_add_message, Role.VICTIM)
+add_state = partial(_add_message, Role.STATE)
+
+
+def add_clue(key: str, *patterns: str, summary: str = "", **more: Any) -> None:
+    MESSAGES.add(key, Message(key, Role.CLUE, (), summary, patterns, **more), _declaring_module())
+
+
+def add_harmless(key: str, note: str, *patterns: str, source: str) -> None:
+    MESSAGES.add(key, Message(key, Role.HARMLESS, (), note, patterns, source), _declaring_module())
+
+
+def _declaring_module() -> str:
+    return str(sys._getframe(2).f_globals["__name__"])
+
+
+def explains(*keys: str) -> Callable[[Explainer], Explainer]:
+    """Declares the function that says what these messages mean, given the other facts."""
+
+    def register(explainer: Explainer) -> Explainer:
+        for key in keys:
+            EXPLAINERS.add(key, explainer, explainer.__module__)
+        return explainer
+
+    return register
+
+
+def rule(stage: Stage, *needs: Topic | type | str) -> Callable[[_Check], _Check]:
+    """Declares a rule. It runs wherever the types of its parameters are at hand, and the facts in `needs`.
+
+    A need is a setting's topic, a kind of fact, or a message's key.
+    """
+
+    def register(check: _Check) -> _Check:
+        parameters = [kind.__name__ for name, kind in check.__annotations__.items() if name != "return"]
+        named = [need.__name__ if isinstance(need, type) else getattr(need, "name", str(need)) for need in needs]
+        RULES.add(check.__name__, Rule(check, stage, [*parameters, *named], parameters), check.__module__)
+        return check
+
+    return register
+
+
+def rules_for(stage: Stage, is_known: Callable[[str], bool]) -> Iterator[Rule]:
+    return (RULES[name] for name, needs in index()["stages"][stage.name].items() if all(map(is_known, needs)))

@@ -1,0 +1,1 @@
+"""Whether the card, the driver, torch and Python go together."""

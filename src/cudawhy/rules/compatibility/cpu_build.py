@@ -1,0 +1,115 @@
+"""A torch, or a companion of it, that was built without CUDA."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cudawhy.engine.entries import Stage, Trait
+from cudawhy.engine.registry import add_cause, add_fault, explains, rule
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.facts import Signal, Topic
+from cudawhy.model.results import Doubt, Found, Result, mismatch
+from cudawhy.model.steps import COLAB, WINDOWS, Advice, ChangeCode, Install, Rerun
+from cudawhy.rules.case import Case
+from cudawhy.rules.commands import UNINSTALL_TORCH
+from cudawhy.rules.common_steps import ASK_COMPAT, PRINTS_IT
+from cudawhy.rules.compatibility.card_and_build import replace_torch
+from cudawhy.rules.installing import HOSTED_GPU, install_steps
+from cudawhy.rules.setup import Setup
+
+_NAME_THE_CARD = (
+    "Add --gpu with your card's name (nvidia-smi -L shows it) to get the exact command, and to learn whether any "
+    "build runs on it."
+)
+
+add_cause(
+    Cause.CPU_ONLY_BUILD,
+    "install",
+    "The installed torch, or a companion of it, was built without CUDA. "
+    "Installing the CUDA toolkit does not change that.",
+    "torch may be a CPU-only build",
+    Install("Uninstall it first, or pip keeps it.", UNINSTALL_TORCH),
+    Install(f"Install a CUDA build. {PRINTS_IT}", ASK_COMPAT),
+    Advice("A plain `pip install torch` gives the CPU build: the --index-url is needed.", on=WINDOWS),
+    Rerun("Choose a GPU under Runtime > Change runtime type, which brings a CUDA build.", on=COLAB),
+    next='Run `python -c "import torch; print(torch.version.cuda)"`. None means a CPU build.',
+    traits=Trait.DISABLES_CUDA | Trait.NEEDS_NEW_TORCH,
+    parts="runtime torch",
+)
+
+add_fault(
+    "cpu-build",
+    [Cause.CPU_ONLY_BUILD],
+    "the installed torch was built without CUDA",
+    r"torch not compiled with cuda enabled",
+    r"module 'torch\._c' has no attribute '_cuda_(setdevice|getdevice|init|reset|emptycache|memorystats)",
+    r"pytorch is not linked with support for cuda devices",
+    r"without aten_cuda library",
+    r"type torch\.cuda\.\w+ not available",
+    r"could not run 'aten::empty[\w.]*' with arguments from the 'cuda' backend",
+    r"tried to instantiate dummy base class (event|stream|cuda|_cuda)",
+    source="torch-source",
+    disabling=True,
+)
+add_fault(
+    "no-nccl",
+    [Cause.CPU_ONLY_BUILD],
+    "this torch has no NCCL: it is a CPU build, or one for Windows or macOS",
+    r"distributed package doesn't have nccl built in",
+    source="torch-source",
+    confidence=Confidence.LIKELY,
+    fix=[
+        ChangeCode(
+            "On Windows or macOS use the gloo backend. On Linux install a CUDA build of torch.",
+            'torch.distributed.init_process_group("gloo")',
+        )
+    ],
+)
+add_fault(
+    "companion-cpu-build",
+    [Cause.CPU_ONLY_BUILD, Cause.TOOLKIT_MISMATCH],
+    "a companion package or extension was built without CUDA",
+    r"could not run '(?P<package>torchvision|torchaudio|xformers)::\w+' with arguments from the 'cuda' backend",
+    r"not compiled with (gpu|cuda) support",
+    r"implementation for device cuda:\d+ not found",
+    source="torch-source mmcv detectron2",
+    confidence=Confidence.LIKELY,
+    detail="torch has CUDA, but {package} was built without it",
+    fix=[
+        Install("Reinstall that package from the same index as torch, so that both carry the same +cu tag."),
+        Install(
+            "If you compiled it, compile again where nvcc is found. "
+            "In a Docker build or on a login node, set FORCE_CUDA=1 and TORCH_CUDA_ARCH_LIST."
+        ),
+    ],
+)
+
+
+@rule(Stage.CPU_BUILD, Topic.TORCH)
+def torch_has_no_cuda(setup: Setup, found: Found) -> Iterator[Result]:
+    if not setup.cpu_build or found or (setup.mentions("macOS") and not setup.cards):
+        return
+    for_a_gpu = setup.all(Topic.GPU) or setup.driver or setup.compiles
+    if for_a_gpu or setup.installed:
+        yield without_cuda(setup, certain=bool(for_a_gpu) or setup.has(Topic.TORCH_CUDA))
+    else:
+        yield Doubt(f"torch {setup.torch_name} was built without CUDA, and uses no card")
+
+
+@explains("cpu-build")
+def torch_says_it_has_no_cuda(signals: list[Signal], case: Case) -> list[Finding]:
+    certain = signals[0].key == "cpu-build" or bool(case.setup.cards)
+    finding = replace(without_cuda(case.setup, certain), topics=(Topic.TORCH,) * case.setup.cpu_build)
+    return case.explained_by(signals, Stage.CARDS) or [case.with_its_settings(finding, signals)]
+
+
+def without_cuda(setup: Setup, certain: bool) -> Finding:
+    summary = f"{f'torch {setup.torch_name}' if setup.cpu_build else 'the installed torch'} was built without CUDA"
+    confidence = Confidence.CERTAIN if certain else Confidence.LIKELY
+    finding = mismatch(Cause.CPU_ONLY_BUILD, summary, Topic.TORCH, confidence=confidence)
+    if setup.cards:
+        return replace(finding, fix=tuple(replace_torch(setup)))
+    if setup.mentions("macOS"):
+        mps = ChangeCode("torch has no CUDA build for macOS. Use the device 'mps' on Apple silicon, or else 'cpu'.")
+        return replace(finding, fix=(mps, HOSTED_GPU))
+    return replace(finding, fix=tuple(install_steps(setup) or ()), next=_NAME_THE_CARD)

@@ -1,0 +1,123 @@
+"""An installer found no wheel: whether the index, the Python or the pins are why."""
+
+import re
+
+from cudawhy.engine.registry import add_cause, add_fault, explains
+from cudawhy.knowledge.builds import Build, python_range
+from cudawhy.knowledge.compatibility import wheels_for
+from cudawhy.knowledge.solver import has_python
+from cudawhy.knowledge.stack import named_in, of_the_stack
+from cudawhy.knowledge.tables import dotted, version
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.facts import Signal
+from cudawhy.model.steps import EditFile, Inspect, Install, Step
+from cudawhy.rules.case import Case
+from cudawhy.rules.commands import build_steps, install_command, needs_of, new_environment
+from cudawhy.rules.setup import Setup
+
+_REQUIREMENT = r"(?P<requirement>[\w.+=<>~!,*-]{1,100}?)"
+_PARTS = re.compile(r"(?P<name>[A-Za-z][\w.-]*?)(?:(?:==|-)(?P<release>\d[\d.]*\d)(?:\+(?P<tag>\w+))?.*|[=<>~!].*)?")
+
+add_cause(
+    Cause.NO_MATCHING_WHEEL,
+    "install",
+    "The torch that was asked for cannot be installed: it has no wheel for this Python, the index lacks it, or "
+    "another pin rules it out.",
+    "there may be no wheel of that torch for this Python",
+    Inspect("See which Pythons and builds that release has.", "cudawhy compat --torch VERSION"),
+    Install("Take a release that has your Python, or make an environment with a Python that the release has."),
+    next="Run `python --version`.",
+    parts="torch python",
+)
+
+add_fault(
+    "no-wheel",
+    [Cause.NO_MATCHING_WHEEL],
+    "the installer found no wheel that fits",
+    rf"could not find a version that satisfies the requirement {_REQUIREMENT}"
+    r"(?: \(from [^:]{1,80}?\))? \(from versions: (?P<offered>[^)]{0,3000})\)",
+    r"no matching distribution found for (?=(?P<requirement>[\w.+=<>~!,*-]+))",
+    rf"there is no version of {_REQUIREMENT} and",
+    rf"because (?:all versions of )?{_REQUIREMENT} ha(?:s|ve) no wheels with a matching",
+    rf"distribution `{_REQUIREMENT} @ .{{0,200}}?can't be installed because it doesn't have a "
+    r"source distribution",
+    r"error: (?P<requirement>[\w.+-]{1,120})\.whl is not a supported wheel on this platform",
+    r"error: cannot install (?P<pins>.{1,400}?) because these package versions have conflicting",
+    source="pip uv",
+    phrases="offered pins",
+)
+
+
+@explains("no-wheel")
+def why_no_wheel(signals: list[Signal], case: Case) -> list[Finding]:
+    for signal in signals:
+        if named_in(pins := signal.values.get("pins", "")):
+            step = EditFile(
+                "Drop the version from all of these pins but the one that you need, so that pip picks the rest."
+            )
+            return [_finding(case, signals, f"these pins rule each other out: {pins}", [step])]
+        wanted = _PARTS.fullmatch(signal.values.get("requirement", ""))
+        if wanted and of_the_stack(wanted["name"]):
+            return [_for_a_requirement(wanted, signal.values.get("offered"), signals, case)]
+    return []
+
+
+def _finding(case: Case, signals: list[Signal], summary: str, fix: list[Step]) -> Finding:
+    return case.finding(Cause.NO_MATCHING_WHEEL, Confidence.CERTAIN, summary, signals, fix=fix)
+
+
+def _for_a_requirement(wanted: re.Match[str], offered: str | None, signals: list[Signal], case: Case) -> Finding:
+    setup, name, tag = case.setup, wanted["name"], wanted["tag"]
+    asked = name + (f" {wanted['release']}" if wanted["release"] else "") + (f"+{tag}" if tag else "")
+    releases = _builds_with(name, wanted["release"] or "", case)
+    exact = [build for build in releases if build.tag == tag]
+    if exact and not has_python(exact[0], setup.python):
+        return _finding(
+            case, signals, f"{asked} has no wheel for Python {dotted(setup.python)}", build_steps(exact[0], setup)
+        )
+    if exact and "+" not in (offered or "") and not any(".whl" in one.origin.text for one in signals):
+        step = Install(
+            f"Install it from PyTorch's own index{needs_of(exact[0], setup)}.", install_command(exact[0], setup)
+        )
+        return _finding(
+            case, signals, f"{asked} is only on PyTorch's own index, and the installer asked another", [step]
+        )
+    if releases and tag and not exact and tag != "cpu":
+        tags = ", ".join(build.tag for build in releases)
+        step = Install(f"Install one of those{needs_of(releases[-1], setup)}.", install_command(releases[-1], setup))
+        return _finding(case, signals, f"{asked} was never published: that release has builds for {tags}", [step])
+    summary = f"the index has no wheel of {asked} for this Python and system"
+    return _finding(case, signals, summary, _another_python_or_release(name, releases, offered, setup))
+
+
+def _another_python_or_release(name: str, releases: list[Build], offered: str | None, setup: Setup) -> list[Step]:
+    fix = []
+    if releases:
+        oldest, newest = python_range(releases)
+        if not (setup.python and oldest <= setup.python[:2] <= newest):
+            reason = f"it has wheels for Python {dotted(oldest)} to {dotted(newest)}"
+            fix = new_environment(newest, reason, setup.shell)
+    versions = re.findall(r"\d[\w.+]*", offered or "")
+    if versions:
+        fix.append(
+            Install(
+                f"{'Or take' if fix else 'Take'} a release that the index has for this Python. The last listed:",
+                f"{{pip}} install {name}=={versions[-1]}",
+            )
+        )
+    else:
+        text = (
+            f"See which Python and system this is. {name} must have a wheel for both, and its index must be reachable."
+        )
+        fix.append(Inspect(text, 'python -c "import sys, sysconfig; print(sys.version, sysconfig.get_platform())"'))
+    return fix
+
+
+def _builds_with(name: str, release: str, case: Case) -> list[Build]:
+    """The builds of torch that have that release of itself or of a companion."""
+    if name not in ("torch", "torchvision", "torchaudio") or not release:
+        return []
+    wanted = (*version(release), 0)[:3]
+    builds = wheels_for(case.setup.wheel_system)
+    return [one for one in builds if (one.torch if name == "torch" else version(getattr(one, name))) == wanted]

@@ -1,0 +1,1 @@
+"""Why a process cannot find, open or use a healthy GPU."""

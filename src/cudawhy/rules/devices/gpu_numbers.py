@@ -1,0 +1,102 @@
+"""A GPU number that the process does not have."""
+
+import re
+
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.facts import Signal, Topic
+from cudawhy.model.steps import COLAB, ChangeCode, Inspect
+from cudawhy.rules.case import Case
+from cudawhy.rules.frames import innermost
+
+add_cause(
+    Cause.DEVICE_INDEX_INVALID,
+    "program",
+    "The program or its launcher asks for a GPU number that the process does not have.",
+    "the program or launcher may ask for a cuda:N past the last GPU",
+    Inspect(
+        "Count the GPUs that the process sees. They are numbered from 0, also under CUDA_VISIBLE_DEVICES=2,3.",
+        'python -c "import torch; print(torch.cuda.device_count())"',
+    ),
+    ChangeCode(
+        "Lower any cuda:N or device id to fit, start no more processes on a node than it has GPUs, and "
+        "select by LOCAL_RANK, not RANK."
+    ),
+    ChangeCode("There is one GPU: use cuda:0.", on=COLAB),
+    next="Run `nvidia-smi -L` on that node. If all its GPUs are listed, the number is the program's fault; "
+    "if one is missing, the node's.",
+    traits=Trait.MIMICS_LOST_GPU,
+)
+
+add_fault(
+    "checkpoint-device",
+    [Cause.DEVICE_INDEX_INVALID],
+    "the checkpoint was saved from a GPU number that this machine does not have",
+    r"attempting to deserialize object on cuda device (?P<index>\d+) but torch\.cuda\.device_count\(\) is "
+    r"(?P<count>[1-9]\d*)",
+    source="torch-source",
+    detail="the checkpoint was saved from cuda:{index}, and this process sees {count} GPU(s)",
+    fix=[ChangeCode("Load it onto the CPU, and move the model afterwards.", 'torch.load(path, map_location="cpu")')],
+)
+add_fault(
+    "too-many-devices",
+    [Cause.DEVICE_INDEX_INVALID, Cause.GPU_HIDDEN],
+    "the program asks for a GPU number that this process does not see",
+    r"assertionerror: invalid device id",
+    r"device >= 0 && device < num_gpus",
+    r"you requested gpus?: .{0,80}?but your machine only has: \[\d",
+    r"number of required gpus exceeds the total",
+    r"invalid device argument (?!0).{0,12}?did you call init",
+    r"device index (is )?out of range",
+    r"nvidia-container-cli: device error: .{1,60}?: unknown device",
+    source="torch-source lightning vllm container-cli",
+    confidence=Confidence.LIKELY,
+)
+add_symptom(
+    "invalid-ordinal",
+    [Cause.DEVICE_INDEX_INVALID, Cause.GPU_NOT_DETECTED, Cause.GPU_HIDDEN],
+    "the process asked for a GPU number that it does not see",
+    r"invalid device ordinal",
+    source="cudart-13.5",
+    codes=["cudaErrorInvalidDevice"],
+    disabling=True,
+)
+
+
+@explains("invalid-ordinal")
+def gpu_number_does_not_exist(signals: list[Signal], case: Case) -> list[Finding] | None:
+    setup = case.setup
+    traceback = case.traceback_for(signals[0])
+    visible = [len(setting.value.strip("'\",").split(",")) for setting in setup.all(Topic.VISIBLE_DEVICES)]
+    count = min([*visible[:1], *setup.version(Topic.GPU_COUNT)], default=None)
+    processes = setup.version(Topic.PROCESS_COUNT)
+    named = re.search(r"(?:cuda:|set_device\(|\.cuda\()(\d{1,3})\b", innermost(traceback, 4))
+    facts = setup.origins(Topic.PROCESS_COUNT, Topic.GPU_COUNT, Topic.VISIBLE_DEVICES)
+    causes = [Cause.DEVICE_INDEX_INVALID, Cause.GPU_NOT_DETECTED, Cause.GPU_HIDDEN]
+    if count and processes and processes[0] > count:
+        summary = f"the launcher starts {processes[0]} processes on a node that shows {count} GPU(s)"
+        return case.candidates(causes, signals, Confidence.LIKELY, summary, facts)
+    if named:
+        summary = f"the program asks for cuda:{named[1]}, which this process does not see"
+        return case.candidates(causes, signals, Confidence.LIKELY, summary, facts)
+    if re.search(r"ray/(?:train|air)/", innermost(traceback, 3)):
+        summary = "Ray chose a GPU number that CUDA does not have"
+        return case.candidates(
+            [Cause.GPU_NOT_DETECTED, *causes],
+            signals,
+            summary=summary,
+            next_step=(
+                "Run `nvidia-smi -L` and `sudo dmesg -T` on that node, and pass their output with this log. "
+                "Fewer GPUs than Ray advertises, or an Xid, blames the node; "
+                "if all are there, look for a cuda:N or CUDA_VISIBLE_DEVICES in the program."
+            ),
+        )
+    return case.candidates(
+        causes,
+        signals,
+        Confidence.LIKELY,
+        "the program or its launcher asks for a GPU number that this process does not see",
+        facts,
+    )

@@ -1,0 +1,1 @@
+"""Compiled packages, and the tools that build them."""

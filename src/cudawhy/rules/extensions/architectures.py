@@ -1,0 +1,158 @@
+"""An extension that was compiled for other cards."""
+
+import re
+
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import add_cause, add_fault, explains
+from cudawhy.knowledge.compatibility import build_runs, code_runs
+from cudawhy.knowledge.tables import Version, dotted, sm
+from cudawhy.knowledge.toolkits import cuda_targets, first_toolkit_for, last_toolkit_for, toolkits
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.facts import Origin, Signal, Topic
+from cudawhy.model.steps import COLAB, Advice, EditFile, Inspect, Install, SetVariable
+from cudawhy.rules.case import Case
+from cudawhy.rules.compatibility.card_and_build import replace_torch
+from cudawhy.rules.compatibility.card_errors import by_age, card_outside_build, warning_is_needless
+from cudawhy.rules.frames import innermost
+from cudawhy.rules.no_code import listed
+from cudawhy.rules.setup import Setup
+
+# A call into compiled code that is not torch's, or an error line in words that torch does not use.
+_EXTENSION_CALL = re.compile(
+    r"\b(?:_c|_?ext|ext_module|_backend|\w+_cuda|\w+_ext|\w+_gpu|ops\.(?!aten)\w+|\w+_kernels?)\.\w+\("
+)
+_EXTENSION_PACKAGE = re.compile(
+    r"xformers|flash_attn|bitsandbytes|mmcv/ops|torch_(?:scatter|sparse|cluster)|spconv|apex/|pytorch3d"
+    r"|tinycudann|cupy|sageattention|mamba_ssm|causal_conv1d|torchvision/ops"
+)
+_EXTENSION_WORDING = re.compile(
+    r"(?i)cudaCheckError|error in \w+:|CUDA kernel failed|GPUassert|csrc[\\/](?!cuda|autograd|api)"
+    r"|at line \d+ in file|\.cu:\d+\): |flash.?att"
+)
+_TORCH_WORDING = re.compile(r"(?i)aten[\\/]src|THC|c10[\\/]")
+
+add_cause(
+    Cause.EXTENSION_ARCH_MISMATCH,
+    "install",
+    "Torch runs on the card, but an add-on was compiled for other cards only.",
+    "a compiled extension may lack code for this card",
+    Inspect(
+        "Look up the card's architecture, a number such as 8.6.",
+        "nvidia-smi --query-gpu=name,compute_cap --format=csv",
+    ),
+    Install(
+        "Delete the extension's build folder and compiled files. Remove any -arch or -gencode from its build "
+        "scripts, which `cudawhy port` does for you. Then build it again, with the environment variable "
+        "TORCH_CUDA_ARCH_LIST set to that number."
+    ),
+    Advice("Sessions get different cards, so rebuild in each one.", on=COLAB),
+    next='Run `python -c "import torch; print(torch.ones(1).cuda() + 1)"`. '
+    "If that works, torch is fine and the extension is at fault.",
+    traits=Trait.OF_ONE_ADD_ON,
+    parts="card extensions",
+)
+
+add_fault(
+    "no-kernel-image",
+    [Cause.EXTENSION_ARCH_MISMATCH, Cause.GPU_TOO_NEW, Cause.GPU_TOO_OLD],
+    "some binary has no code for this card",
+    r"no kernel image is available",
+    r"invalid device function",
+    r"error: named symbol not found",
+    source="cudart-13.5 cuda-h-13.5",
+    codes=[
+        "cudaErrorNoKernelImageForDevice",
+        "CUDA_ERROR_NO_BINARY_FOR_GPU",
+        "cudaErrorInvalidDeviceFunction",
+        "cudaErrorSymbolNotFound",
+    ],
+    disabling=True,
+)
+add_fault(
+    "extension-lacks-card",
+    [Cause.EXTENSION_ARCH_MISMATCH],
+    "an add-on library was built without code for this card",
+    r"is for sm\d+-sm\d+, but was built for sm\d+",
+    r"could not find compatible tinycudann extension",
+    r"no compiled cutlass_scaled_\w+ for",
+    r"arch conditional mma instruction used without targeting",
+    source="torch-source tiny-cuda-nn vllm cutlass",
+    confidence=Confidence.LIKELY,
+)
+
+
+def _raised_by_extension(signal: Signal, case: Case) -> bool:
+    frame = innermost(case.traceback_for(signal))
+    words = f"{signal.origin.text} {signal.values.get('around', '')}"
+    if _EXTENSION_WORDING.search(words) and not _TORCH_WORDING.search(words):
+        return True
+    if "torch/_ops.py" in frame:
+        frame = innermost(case.traceback_for(signal), 2)
+    return bool(_EXTENSION_PACKAGE.search(frame) or _EXTENSION_CALL.search(frame.replace("torch._c.", "")))
+
+
+@explains("no-kernel-image")
+def no_code_for_the_card(signals: list[Signal], case: Case) -> list[Finding] | None:
+    setup = case.setup
+    if case.having("card-not-in-build", "card-below-build", "card-above-build") and not warning_is_needless(case):
+        return []
+    if found := card_outside_build(signals, case):
+        return found
+    cards = setup.capabilities
+    archs, ptx = setup.architectures(Topic.EXTENSION_ARCHS)
+    if (archs or ptx) and (lacking := [card for card in cards if not code_runs(archs, ptx, card)]):
+        summary = (
+            f"the extension was compiled for {listed(archs or ptx)}, which cannot run on {setup.describe(lacking[0])}"
+        )
+        return [_rebuild(case, signals, Confidence.CERTAIN, summary, lacking[0], setup.origins(Topic.EXTENSION_ARCHS))]
+    ages = by_age(case)[: 1 if cards else 2]
+    if _torch_runs(setup) or _raised_by_extension(signals[0], case):
+        summary = f"a compiled extension has no code for {setup.describe(cards[0]) if cards else 'this card'}"
+        first = _rebuild(
+            case, signals, Confidence.LIKELY, summary, cards[0] if cards else None, setup.origins(Topic.TORCH)
+        )
+        return [first, *case.suspects(ages, signals)]
+    causes = [*ages, Cause.EXTENSION_ARCH_MISMATCH]
+    if not cards:
+        return case.candidates(causes, signals)
+    summary = f"this torch seems to have no code for {setup.describe(cards[0])}"
+    return case.candidates(causes, signals, Confidence.LIKELY, summary, setup.card_origins, replace_torch(case.setup))
+
+
+def _torch_runs(setup: Setup) -> bool:
+    by_the_table = setup.builds and all(build_runs(one, card) for one in setup.builds for card in setup.capabilities)
+    return bool(setup.cards and (setup.has(Topic.TORCH_ARCHS) or by_the_table))
+
+
+def _rebuild(
+    case: Case, signals: list[Signal], confidence: Confidence, summary: str, card: Version | None, facts: list[Origin]
+) -> Finding:
+    setup = case.setup
+    if card is None:
+        return case.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, signals)
+    targets = ";".join(dotted(chip) for chip in setup.capabilities)
+    first, last = first_toolkit_for(card), last_toolkit_for(card)
+    toolkit = ""
+    if cuda_targets(setup.torch_cuda, card):
+        toolkit = f" Use the CUDA {dotted(setup.torch_cuda)} toolkit, which torch was built with."
+    elif last and last < max(toolkits()):
+        toolkit = f" The toolkit must be CUDA {dotted(last)} or older."
+    elif first and first >= (11,):
+        toolkit = f" The toolkit must be CUDA {dotted(first)} or newer."
+    fix = [
+        EditFile("Where the build script passes a fixed -arch or -gencode to nvcc, change it to:", f"-arch={sm(card)}"),
+        SetVariable("For a build through setup.py or pip, set:", variables={"TORCH_CUDA_ARCH_LIST": targets}),
+        Install(
+            "Delete the old build folder and the compiled .o and .so files, and rebuild the extension for "
+            f"{sm(card)}.{toolkit}"
+        ),
+    ]
+    if confidence is Confidence.CERTAIN:
+        fix.append(
+            Advice(
+                "Leave torch and the driver alone: they are not at fault, and nvidia-smi's 'CUDA Version' only "
+                "says what the driver could run."
+            )
+        )
+    return case.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, signals, [*facts, *setup.card_origins], fix)

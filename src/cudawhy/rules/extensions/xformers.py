@@ -1,0 +1,71 @@
+"""xFormers, which gives its own reasons for having no kernel."""
+
+from cudawhy.engine.registry import MESSAGES, add_clue, add_fault, explains
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.facts import Signal
+from cudawhy.rules.case import Case
+from cudawhy.rules.libraries.owners import rebuild_steps
+
+add_fault(
+    "xformers-no-kernel",
+    [Cause.EXTENSION_ABI_MISMATCH, Cause.FEATURE_NEEDS_NEWER_GPU, Cause.EXTENSION_ARCH_MISMATCH],
+    "xFormers has no attention kernel for these inputs",
+    r"memory_efficient_attention` does not support inputs",
+    r"no operator found for `memory_efficient_attention",
+    source="xformers",
+    confidence=Confidence.LIKELY,
+)
+add_clue(
+    "xformers-card-new", r"but your gpu has capability \(\d+, \d+\) \(too new\)", source="report-xformers-new-card"
+)
+add_clue(
+    "xformers-card-old",
+    r"requires a gpu with compute capability >",
+    r"is only supported on a100\+ gpus",
+    r"but your gpu has capability \(\d+, \d+\) \(too old\)",
+    source="xformers",
+)
+add_clue("xformers-unbuilt", r"xformers wasn't buil[dt] with cuda support", source="xformers")
+add_clue("xformers-cpu-input", r"device=cpu \(supported: \{'cuda'\}\)", source="xformers")
+add_fault(
+    "xformers-abi",
+    [Cause.EXTENSION_ABI_MISMATCH],
+    "xFormers was built for another version of torch, so its kernels did not load",
+    r"xformers can't load c\+\+/cuda extensions(?:\. xformers was built for: pytorch "
+    r"(?P<built>[\d.]{3,9}(?:\+\w{3,6}?)?) with cuda \w{3,4} \(you have (?P<installed>[\w.+]{3,40})\))?",
+    source="xformers",
+    confidence=Confidence.LIKELY,
+    disabling=True,
+)
+
+
+@explains("xformers-no-kernel")
+def xformers_reasons(signals: list[Signal], case: Case) -> list[Finding] | None:
+    """It lists why each backend refused. One that was never loaded refuses whatever the card is."""
+    for key, causes, summary in (
+        (
+            "xformers-unbuilt",
+            [Cause.EXTENSION_ABI_MISMATCH, Cause.TOOLKIT_MISMATCH, Cause.CPU_ONLY_BUILD],
+            "xFormers' compiled part did not load with this torch",
+        ),
+        ("xformers-cpu-input", [Cause.DEVICE_MISMATCH, Cause.CPU_ONLY_BUILD], "xFormers was given CPU tensors"),
+        ("xformers-card-new", [Cause.EXTENSION_ARCH_MISMATCH], "this xFormers has no kernel for so new a card"),
+        ("xformers-card-old", [Cause.FEATURE_NEEDS_NEWER_GPU], "xFormers' kernels for these inputs need a newer card"),
+    ):
+        if clues := case.having(key):
+            fix = rebuild_steps(case, "xformers") if key == "xformers-unbuilt" else None
+            return case.candidates(causes, signals, Confidence.LIKELY, summary, [clues[0].origin], fix)
+    message = MESSAGES[signals[0].key]
+    return case.candidates(
+        message.causes, signals, message.confidence, message.summary, fix=rebuild_steps(case, "xformers")
+    )
+
+
+@explains("xformers-abi")
+def xformers_for_another_torch(signals: list[Signal], case: Case) -> list[Finding]:
+    values, summary = signals[0].values, MESSAGES["xformers-abi"].summary
+    if "built" in values and values["built"] != values["installed"]:
+        summary = f"xFormers was built for torch {values['built']}, and torch {values['installed']} is installed"
+    fix = rebuild_steps(case, "xformers")
+    return case.candidates([Cause.EXTENSION_ABI_MISMATCH], signals, Confidence.LIKELY, summary, fix=fix)

@@ -1,0 +1,1 @@
+"""Faults of a GPU, its links and its node."""

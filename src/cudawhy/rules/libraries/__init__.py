@@ -1,0 +1,1 @@
+"""The CUDA libraries that torch loads."""

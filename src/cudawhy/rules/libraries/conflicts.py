@@ -1,0 +1,173 @@
+"""Another copy of a library loads, or a symbol is missing. Whose symbol it is says what is wrong."""
+
+import re
+
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
+from cudawhy.knowledge.paths import file_name
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.facts import Signal
+from cudawhy.model.steps import COLAB, POSIX, WINDOWS, Inspect, Install, Rerun, SetVariable
+from cudawhy.rules.case import Case
+from cudawhy.rules.frames import package_of
+from cudawhy.rules.libraries.owners import CUDA_LIBRARY, TORCH_LIBRARY, importer_of, rebuild_steps
+
+_TORCH_SYMBOL = re.compile(
+    r"_Z\w{0,8}?(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11)|^(?:THP|THC|aoti_torch|torch_)|@(?:c10|at|torch)@"
+)
+_CUDA_SYMBOL = re.compile(
+    r"^_*(?:nccl|nvJitLink|cublas|cudnn|cusparse|cusolver|cufft|cupti|nvrtc|nvshmem|cuda[A-Z]|lib(?:cu|nv))"
+    r"|^_ZN\w{0,3}cudnn"
+)
+NEWER_CPP_RUNTIME = (
+    Install("Update the C++ runtime of the environment; in conda:", "conda install -c conda-forge libstdcxx-ng"),
+    Install("Or load the same compiler module at run time as for the build, or rebuild with an older g++."),
+)
+
+add_cause(
+    Cause.LIBRARY_CONFLICT,
+    "install",
+    "Torch brings its own CUDA libraries, and a copy of another version was loaded first.",
+    "another copy of a CUDA library may be loaded in place of torch's own",
+    Rerun(
+        "Run without the system's CUDA on the library path. "
+        "If that cures it, drop it from your shell profile or `module load`.",
+        "env -u LD_LIBRARY_PATH python YOUR_SCRIPT.py",
+        on=POSIX,
+    ),
+    SetVariable(
+        "Take other CUDA and cuDNN folders out of PATH, and import torch before other GPU packages.", on=WINDOWS
+    ),
+    Inspect(
+        "If not, look for NVIDIA packages of two CUDA versions, and install torch into a new environment.",
+        "{pip} list",
+    ),
+    Rerun("Delete the runtime to get the preinstalled libraries back.", on=COLAB),
+    next="Run `cudawhy check` in the job's environment: it names the copy that loads.",
+    next_after_check="Install torch into a new environment, and check that one with no other CUDA on the path.",
+    traits=Trait.DISABLES_CUDA | Trait.FAILS_WITHOUT_A_GPU,
+    parts="runtime",
+)
+
+add_fault(
+    "cudnn-version",
+    [Cause.LIBRARY_CONFLICT],
+    "another cuDNN than torch's own was loaded",
+    r"cudnn version (incompatibility|mismatch): pytorch was compiled against",
+    r"loaded runtime cudnn library",
+    source="torch-source tensorflow cudnn9-h cudnn8-h",
+    codes=["CUDNN_STATUS_VERSION_MISMATCH", "CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH"],
+)
+add_symptom(
+    "cudnn-part",
+    [Cause.LIBRARY_CONFLICT, Cause.LIBRARY_MISSING],
+    "cuDNN could not load one of its parts",
+    r"invalid handle\. cannot load symbol",
+    source="cudnn-strings cudnn9-h",
+    codes=["CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED", "CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE"],
+    confidence=Confidence.LIKELY,
+)
+add_fault(
+    "nccl-versions",
+    [Cause.LIBRARY_CONFLICT],
+    "the ranks load different versions of NCCL",
+    r"mismatched nccl version detected",
+    r"nccl version mismatch with remote peer",
+    source="nccl",
+    fix=[Rerun("Run every node from the same image or environment.")],
+)
+add_fault(
+    "stub-driver",
+    [Cause.LIBRARY_CONFLICT],
+    "the toolkit's stub libcuda.so was loaded in place of the driver's",
+    source="cudart-13.5",
+    codes=["cudaErrorStubLibrary"],
+    disabling=True,
+    fix=[
+        SetVariable(
+            "Take every folder that ends in /stubs out of LD_LIBRARY_PATH. Stubs are for linking only.",
+            "export LD_LIBRARY_PATH=$(echo \"$LD_LIBRARY_PATH\" | tr : '\\n' | grep -v /stubs | paste -sd:)",
+            terminal=True,
+        )
+    ],
+)
+add_fault(
+    "undefined-symbol",
+    [Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_CONFLICT],
+    "a library needs a symbol that is not there",
+    r"symbol not found( in flat namespace|:) \(?_(?=(?P<symbol>_z\w+))",
+    r"undefined symbol: (?=(?P<symbol>\w+))",
+    r"symbol:? (?P<symbol>\w+),? version lib[\w.]+ not defined in file",
+    r": version `(?P<symbol>lib(cu|nv)[\w.]+)' not found \(required by",
+    r"version `(?P<symbol>(glibcxx|cxxabi)_[\d.]+)' not found \(required by (?P<file>[^)]{0,300})",
+    r"procedure entry point (?P<symbol>.{1,200}?) could not be located",
+    source="glibc report-symbol-version report-macos-symbol report-entry-point",
+)
+
+
+@explains("undefined-symbol")
+def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
+    for signal in signals:
+        symbol, path = signal.values.get("symbol", ""), signal.values.get("file", "")
+        file, package = file_name(path), package_of(path) or importer_of(signal, case)
+        if _TORCH_SYMBOL.search(symbol):
+            if package == "torch" and TORCH_LIBRARY.match(file):
+                return [
+                    case.finding(
+                        Cause.LIBRARY_CONFLICT,
+                        Confidence.LIKELY,
+                        "libraries of two torch installations are mixed",
+                        [signal],
+                    )
+                ]
+            summary = f"{file or 'an extension'} was built against another torch: it needs a symbol that this one lacks"
+            return [
+                case.finding(
+                    Cause.EXTENSION_ABI_MISMATCH,
+                    Confidence.CERTAIN,
+                    summary,
+                    [signal],
+                    fix=rebuild_steps(case, package),
+                )
+            ]
+        if re.match(r"(?i)_ZN?St|GLIBCXX|CXXABI|__cxa_", symbol):
+            if package is None and not file:
+                continue
+            summary = (
+                f"{file or 'an extension'} was compiled with a newer g++ than the C++ runtime (libstdc++) that "
+                "is loaded"
+            )
+            return case.candidates(
+                [Cause.HOST_COMPILER_UNSUPPORTED, Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_CONFLICT],
+                [signal],
+                Confidence.LIKELY,
+                summary,
+                fix=NEWER_CPP_RUNTIME,
+            )
+        if re.match(r"cu[A-Z]|nvml[A-Z]", symbol):
+            return case.candidates(
+                [Cause.DRIVER_TOO_OLD, Cause.LIBRARY_CONFLICT],
+                [signal],
+                Confidence.LIKELY,
+                f"the driver's library lacks {symbol}, which newer drivers have",
+            )
+        if _CUDA_SYMBOL.search(symbol) or CUDA_LIBRARY.match(file):
+            if (
+                package not in (None, "torch", "nvidia")
+                and not CUDA_LIBRARY.match(file)
+                and not TORCH_LIBRARY.match(file)
+            ):
+                summary = f"{file or 'an extension'} was built with another CUDA version than the one that is loaded"
+                return case.candidates(
+                    [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_CONFLICT, Cause.EXTENSION_ABI_MISMATCH],
+                    [signal],
+                    Confidence.LIKELY,
+                    summary,
+                )
+            summary = (
+                f"{file or 'torch'} needs {symbol[:60]}, and the copy of that library which was loaded is "
+                "another version"
+            )
+            return [case.finding(Cause.LIBRARY_CONFLICT, Confidence.CERTAIN, summary, [signal])]
+    return []

@@ -1,0 +1,229 @@
+"""cuBLAS, cuDNN and cuFFT errors, whose causes are ranked by the versions at hand."""
+
+import re
+
+from cudawhy.engine.registry import MESSAGES, add_cause, add_harmless, add_symptom, explains
+from cudawhy.knowledge.compatibility import cuda_predates
+from cudawhy.knowledge.defects import DEFECTS
+from cudawhy.knowledge.tables import dotted
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.facts import Signal, Topic
+from cudawhy.model.steps import Advice, Install
+from cudawhy.rules.case import Case
+from cudawhy.rules.common_steps import ASK_COMPAT, PRINTS_IT
+from cudawhy.rules.compatibility.card_errors import card_outside_build
+from cudawhy.rules.installing import install_steps
+from cudawhy.rules.tensors.assertions import overlong_sequence
+
+INT_MAX = 2**31 - 1
+_CONFLICT, _SHAPE, _LARGE = Cause.LIBRARY_CONFLICT, Cause.SHAPE_MISMATCH, Cause.TENSOR_TOO_LARGE
+_HOW_TO_TELL = (
+    'Run `python -c "import torch; x = torch.ones(8, 8).cuda(); print(x @ x)"`. If even that fails, it is the library. '
+    "If not, run the batch on the CPU: a shape error there names the layer, and otherwise look for an operand "
+    "past 2**31 - 1."
+)
+
+add_cause(
+    Cause.LIBRARY_BUG,
+    "install",
+    "This version of torch or a CUDA library has a known defect. Your code is not at fault.",
+    "this version of the library may have a defect",
+    Install(f"Move to a later torch release, or to a build of it with a later CUDA. {PRINTS_IT}", ASK_COMPAT),
+    next="Run the failing operation alone on small random input. If it still fails, the library is at fault.",
+    parts="runtime",
+)
+
+add_symptom(
+    "invalid-argument",
+    [Cause.TENSOR_TOO_LARGE, Cause.EMPTY_TENSOR, Cause.EXTENSION_ARCH_MISMATCH],
+    "CUDA refused an argument of a call or a kernel launch",
+    source="cudart-13.5",
+    codes=["cudaErrorInvalidValue"],
+    next="Rerun with CUDA_LAUNCH_BLOCKING=1 and print the shapes at the failing line. "
+    "If they are ordinary and the line calls an extension, rebuild that for this card.",
+)
+add_symptom(
+    "cublas-argument",
+    [Cause.LIBRARY_CONFLICT, Cause.SHAPE_MISMATCH, Cause.TENSOR_TOO_LARGE],
+    "cuBLAS refused a matrix product",
+    r"cublas runtime error : an invalid numeric value",
+    r"on entry to \w{0,20}?gem[mv]\w{0,24} parameter number \d+ had an illegal value",
+    source="torch-old cublas-strings cublas-h",
+    codes=["CUBLAS_STATUS_INVALID_VALUE", "CUBLAS_STATUS_NOT_SUPPORTED"],
+)
+add_symptom(
+    "library-start",
+    [Cause.OUT_OF_MEMORY, Cause.EMBEDDING_INDEX_OUT_OF_RANGE, Cause.LABEL_OUT_OF_RANGE],
+    "cuBLAS or cuSPARSE could not start",
+    r"cublas runtime error : (resource allocation failed|library not initialized)",
+    source="torch-old cublas-h cusparse-h",
+    codes=[
+        "CUBLAS_STATUS_ALLOC_FAILED",
+        "CUBLAS_STATUS_NOT_INITIALIZED",
+        "CUSPARSE_STATUS_ALLOC_FAILED",
+        "CUSPARSE_STATUS_NOT_INITIALIZED",
+    ],
+    next="Run one batch on the CPU. An IndexError there names the bad id or label; "
+    "if it passes, watch nvidia-smi for full memory.",
+)
+add_symptom(
+    "library-execution",
+    [Cause.GPU_TOO_NEW, Cause.EMBEDDING_INDEX_OUT_OF_RANGE, Cause.OUT_OF_MEMORY, Cause.LIBRARY_CONFLICT],
+    "a cuBLAS or cuDNN kernel failed, often for an earlier fault",
+    r"cublas runtime error : (the gpu program failed to execute|an access to gpu memory space failed"
+    r"|an internal operation failed)",
+    source="torch-old cublas-h cudnn9-h cudnn8-h",
+    codes=[
+        "CUBLAS_STATUS_EXECUTION_FAILED",
+        "CUBLAS_STATUS_INTERNAL_ERROR",
+        "CUBLAS_STATUS_MAPPING_ERROR",
+        "CUDNN_STATUS_EXECUTION_FAILED",
+        "CUDNN_STATUS_MAPPING_ERROR",
+        "CUDNN_STATUS_EXECUTION_FAILED_CUDART",
+        "CUDNN_STATUS_EXECUTION_FAILED_CUBLAS",
+    ],
+    next="Rerun with CUDA_LAUNCH_BLOCKING=1, and pass that log with the output of `python -m torch.utils.collect_env`.",
+)
+add_symptom(
+    "cudnn-start",
+    [Cause.OUT_OF_MEMORY, Cause.LIBRARY_CONFLICT, Cause.GPU_TOO_NEW],
+    "cuDNN could not start, or found no way to run the operation",
+    r"unable to find a valid cudnn algorithm",
+    r"was unable to find an engine to execute this computation",
+    source="torch-source cudnn9-h cudnn8-h cusolver-h",
+    codes=[
+        "CUDNN_STATUS_NOT_INITIALIZED",
+        "CUDNN_STATUS_INTERNAL_ERROR",
+        "CUSOLVER_STATUS_INTERNAL_ERROR",
+        "CUSOLVER_STATUS_NOT_INITIALIZED",
+    ],
+    next="Retry with a batch of 1. If that passes it was memory; if not, retry with LD_LIBRARY_PATH unset.",
+)
+add_symptom(
+    "cudnn-argument",
+    [Cause.TENSOR_TOO_LARGE, Cause.SHAPE_MISMATCH, Cause.DTYPE_MISMATCH, Cause.EMPTY_TENSOR],
+    "cuDNN refused an operand",
+    source="cudnn9-h cudnn8-h",
+    codes=["CUDNN_STATUS_NOT_SUPPORTED", "CUDNN_STATUS_BAD_PARAM"],
+    next="Set torch.backends.cudnn.enabled = False and rerun: PyTorch's own kernels name the operand at fault.",
+)
+add_symptom(
+    "cufft-internal",
+    [Cause.LIBRARY_BUG, Cause.OUT_OF_MEMORY, Cause.LIBRARY_CONFLICT],
+    "cuFFT failed inside",
+    source="cufft-h",
+    codes=["CUFFT_INTERNAL_ERROR"],
+    next="Run torch.fft.rfft(torch.ones(8, device='cuda')) in a new process. "
+    "If even that fails, it is the library and not memory.",
+)
+add_harmless(
+    "cudnn-plan",
+    "'Plan failed with a cudnnException' is a warning: cuDNN goes on with another plan.",
+    r"plan failed with a cudnnexception.{0,120}?cudnn_status_\w{5,40}",
+    source="torch-new",
+)
+
+
+def _other_cuda_on_the_machine(case: Case) -> str | None:
+    """From 1.13 on, torch's wheels load cuBLAS and cuDNN from separate packages, which a system copy can shadow."""
+    setup = case.setup
+    if setup.torch and setup.torch < (1, 13):
+        return None
+    toolkit = setup.version(Topic.TOOLKIT)
+    if toolkit and setup.torch_cuda and toolkit != setup.torch_cuda and toolkit[0] == setup.torch_cuda[0]:
+        return (
+            f"the system's CUDA {dotted(toolkit)} seems to shadow the {dotted(setup.torch_cuda)} libraries that "
+            "torch brings"
+        )
+    return (
+        "a CUDA folder on LD_LIBRARY_PATH seems to shadow the libraries that torch brings"
+        if setup.all(Topic.LIBRARY_PATH)
+        else None
+    )
+
+
+def _shadowed(
+    signals: list[Signal], case: Case, others: list[Cause], next_step: str | None = None
+) -> list[Finding] | None:
+    if summary := _other_cuda_on_the_machine(case):
+        facts = case.setup.origins(Topic.TORCH, Topic.TOOLKIT, Topic.LIBRARY_PATH)
+        return case.candidates([_CONFLICT, *others], signals, Confidence.LIKELY, summary, facts, next_step=next_step)
+    return None
+
+
+def _card_too_new(signals: list[Signal], case: Case) -> list[Finding] | None:
+    if found := card_outside_build(signals, case):
+        return found
+    setup = case.setup
+    cuda = () if setup.torch_cuda else setup.version(Topic.CUDA) or setup.version(Topic.TOOLKIT)
+    for card in setup.capabilities:
+        if cuda and cuda_predates(cuda, card) and setup.torch < (1, 13):
+            summary = f"{setup.describe(card)} is newer than CUDA {dotted(cuda)}"
+            facts = [*setup.card_origins, *setup.origins(Topic.CUDA)]
+            return [case.finding(Cause.GPU_TOO_NEW, Confidence.LIKELY, summary, signals, facts, install_steps(setup))]
+    return None
+
+
+@explains("cublas-argument")
+def refused_product(signals: list[Signal], case: Case) -> list[Finding] | None:
+    setup = case.setup
+    call = " ".join(signal.values.get("call", "") for signal in signals)
+    sizes = {name: int(size) for name, size in re.findall(r"\b([mnk]) (\d{1,15})\b", call)}
+    if len(sizes) == 3 and (largest := sorted(sizes.values()))[1] * largest[2] > INT_MAX:
+        summary = f"a {largest[2]} x {largest[1]} matrix in this product has more than 2**31 - 1 elements"
+        return case.candidates([_LARGE, _CONFLICT], signals, Confidence.LIKELY, summary)
+    if "CUDA_R_16BF" in call and setup.capabilities and setup.capabilities[-1] < (8, 0):
+        summary = f"bfloat16 products need sm_80, and this is {setup.describe(setup.capabilities[-1])}"
+        return [case.finding(Cause.FEATURE_NEEDS_NEWER_GPU, Confidence.LIKELY, summary, signals, setup.card_origins)]
+    if found := _card_too_new(signals, case) or _shadowed(signals, case, [_SHAPE, _LARGE], _HOW_TO_TELL):
+        return found
+    if setup.torch and setup.torch < (1, 10):
+        summary = (
+            f"torch {setup.torch_name} can pass a product of the wrong shapes on to cuBLAS: "
+            "check each Linear layer's input width"
+        )
+        return case.candidates(
+            [_SHAPE, _LARGE, _CONFLICT],
+            signals,
+            Confidence.LIKELY,
+            summary,
+            setup.origins(Topic.TORCH),
+            next_step=_HOW_TO_TELL,
+        )
+    causes = [_CONFLICT, _SHAPE, _LARGE]
+    if not setup.torch and setup.driver and setup.driver < (470,):  # a machine from the years of those releases
+        causes = [_SHAPE, _LARGE, _CONFLICT]
+    elif "CUDA_R_16BF" in call and not setup.capabilities:
+        causes = [Cause.FEATURE_NEEDS_NEWER_GPU, _CONFLICT, _LARGE]
+    elif setup.torch >= (2,):  # these check shapes first, though an extension may not
+        causes = [_CONFLICT, _LARGE, _SHAPE]
+    return case.candidates(causes, signals, next_step=_HOW_TO_TELL)
+
+
+@explains("library-execution", "cudnn-start", "library-start", "invalid-argument")
+def library_failed(signals: list[Signal], case: Case) -> list[Finding] | None:
+    if case.having("device-assert", "illegal-access"):
+        return []
+    if case.having("sequence-too-long"):
+        return overlong_sequence(signals, case)
+    if found := known_defect(signals, case) or _card_too_new(signals, case):
+        return found
+    return _shadowed(signals, case, [Cause.OUT_OF_MEMORY]) if signals[0].key == "cudnn-start" else None
+
+
+@explains("cufft-internal")
+def known_defect(signals: list[Signal], case: Case) -> list[Finding] | None:
+    setup = case.setup
+    cuda = setup.torch_cuda or next((build.cuda for build in setup.builds if build.default), setup.version(Topic.CUDA))
+    for defect in DEFECTS:
+        same_torch = defect.affects((*setup.torch, 0)[:3] if setup.torch else ())
+        same_card = not setup.capabilities or bool(set(defect.cards).intersection(setup.capabilities))
+        if signals[0].key in defect.messages and cuda in defect.cudas and same_torch and same_card:
+            fix = [Advice(defect.remedy), *(install_steps(setup, keep_version=False) or [])]
+            facts = [*setup.card_origins, *setup.origins(Topic.TORCH_CUDA, Topic.TORCH)]
+            causes = [Cause.LIBRARY_BUG, *MESSAGES[signals[0].key].causes]
+            return case.candidates(
+                causes, signals, Confidence.LIKELY, f"{defect.summary} ({defect.source})", facts, fix
+            )
+    return None

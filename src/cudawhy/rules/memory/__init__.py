@@ -1,0 +1,1 @@
+"""Memory that runs out: the GPU's, the host's, and /dev/shm."""

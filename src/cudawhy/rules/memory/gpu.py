@@ -1,0 +1,229 @@
+"""The GPU's memory is full. Who holds it decides what helps."""
+
+import re
+
+from cudawhy.engine.entries import Priority
+from cudawhy.engine.registry import CAUSES, add_cause, add_fault, add_harmless, add_symptom, explains
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.facts import Signal
+from cudawhy.model.steps import COLAB, POSIX, ChangeCode, Inspect, Rerun, SetVariable, Step
+from cudawhy.rules.case import Case
+
+SMALLER_BATCH = ChangeCode(
+    "Lower the batch size, sequence length or image size. Gradient accumulation keeps the effective batch."
+)
+_GIB = {"by": 2.0**-30, "ki": 2.0**-20, "mi": 2.0**-10, "gi": 1.0, "ti": 1024.0}
+_CONTEXT_GIB = 1.5  # what CUDA itself may hold outside torch's allocator
+_ABSURD = 200  # times the card
+_LARGE_CARD_GIB = 192  # where a paste was cut before the card's size
+_FIND_THE_OTHERS = Inspect("Find them, and stop them or choose a free GPU with CUDA_VISIBLE_DEVICES.", "nvidia-smi")
+_LIMIT_THE_LIBRARIES = SetVariable(
+    "Find what else in the program uses the GPU, such as TensorFlow, JAX, onnxruntime, CuPy or a serving engine, and "
+    "keep it on the CPU or limit it. TensorFlow and JAX take most of the card unless this is set:",
+    variables={"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+)
+
+add_cause(
+    Cause.OUT_OF_MEMORY,
+    "program",
+    "The GPU's own memory is full.",
+    "the GPU's memory may be full",
+    Inspect("See whether another process holds memory.", "nvidia-smi"),
+    SMALLER_BATCH,
+    ChangeCode(
+        "Evaluate under torch.no_grad(), log loss.item() and not loss, and try autocast or gradient checkpointing."
+    ),
+    Rerun("Restart the session to free what earlier cells still hold.", on=COLAB),
+    next="Retry with a batch of 1 while you watch nvidia-smi.",
+)
+
+add_fault(
+    "torch-out-of-memory",
+    [Cause.OUT_OF_MEMORY],
+    "the GPU's memory ran out",
+    r"out of memory\. tried to allocate (?P<wanted>[\d.]+ (?:[kmgt]ib|bytes))"
+    r"(?:.{0,30}?total capac\w{2,3} of (?P<total>[\d.]+ [mg]ib) of which (?P<free>[\d.]+ (?:[kmg]ib|bytes)) "
+    r"is free(?:.{0,1200}?allocated memory (?P<allocated>[\d.]+ (?:[kmg]ib|bytes)) is allocated by "
+    r"pytorch.{0,200}?and (?P<spare>[\d.]+ (?:[kmg]ib|bytes)) is reserved)?"
+    r"|.{0,10}?; (?P<old_total>[\d.]+ [mg]ib) total capacity; (?P<old_allocated>[\d.]+ (?:[kmg]ib|bytes)) "
+    r"already allocated; (?P<old_free>[\d.]+ (?:[kmg]ib|bytes)) free"
+    r"(?:.{0,20}?; (?P<reserved>[\d.]+ (?:[kmg]ib|bytes)) (?:reserved|cached))?)?",
+    source="torch-source torch-old",
+    phrases="wanted total free allocated spare reserved old_total old_free old_allocated",
+)
+add_fault(
+    "out-of-memory",
+    [Cause.OUT_OF_MEMORY],
+    "the GPU's memory ran out",
+    r"cuda out of memory",
+    r"(torch|cuda|memory)\.outofmemoryerror",
+    r"allocation on device.{0,20}?would exceed allowed memory",
+    r"failed to cuda (calloc|malloc)",
+    r"error out of memory at line",
+    r"resource_exhausted: out of memory",
+    r"oom when allocating tensor",
+    r"out of memory allocating [\d,]+ bytes \(allocated so far",
+    source="torch-source nccl bitsandbytes tensorflow cupy cudart-13.5 cuda-h-13.5 cudnn9-h",
+    codes=[
+        "cudaErrorMemoryAllocation",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    ],
+    priority=Priority.GENERAL,
+)
+add_symptom(
+    "workspace-allocation",
+    [Cause.OUT_OF_MEMORY],
+    "a CUDA library could not allocate its workspace",
+    r"nvml_success == r internal assert failed",
+    source="torch-new cudnn9-h cudnn8-h cufft-h cusolver-h curand-h",
+    codes=[
+        "CUDNN_STATUS_ALLOC_FAILED",
+        "CUFFT_ALLOC_FAILED",
+        "CUSOLVER_STATUS_ALLOC_FAILED",
+        "CURAND_STATUS_ALLOCATION_FAILED",
+    ],
+    confidence=Confidence.LIKELY,
+)
+add_fault(
+    "kv-cache",
+    [Cause.OUT_OF_MEMORY],
+    "the model leaves too little GPU memory for its key-value cache",
+    r"no available memory for the cache blocks",
+    r"larger than the available kv cache memory",
+    r"maximum number of tokens that can be stored in kv cache",
+    r"not enough memory\. please try to increase --mem-fraction",
+    source="vllm sglang",
+    fix=[
+        Inspect("See what else holds memory on the GPU, and stop it.", "nvidia-smi"),
+        Rerun(
+            "Lower --max-model-len, fit --gpu-memory-utilization to what is free, or spread the model with "
+            "--tensor-parallel-size."
+        ),
+    ],
+)
+add_fault(
+    "memory-taken",
+    [Cause.OUT_OF_MEMORY],
+    "other processes had taken GPU memory before vLLM started",
+    r"\((?P<left>[\d.]+)/(?P<capacity>[\d.]+) gib\) on startup is less than desired gpu memory utilization",
+    r"less than desired gpu memory utilization",
+    source="vllm",
+    fix=[Inspect("Find them, and stop them. Or lower --gpu-memory-utilization to what is free.", "nvidia-smi")],
+)
+add_harmless(
+    "allocator-advice",
+    "",
+    r"expandable_segments: memory mapping failed with oom",
+    r"(if you|to avoid|may lead to|may cause|might cause|can cause|in case of|to prevent) "
+    r".{0,30}?cuda out of memory",
+    source="torch-new",
+)
+
+
+def _gib(signal: Signal, *names: str) -> float | None:
+    for name in names:
+        if size := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(by|[kmgt]i)\w+", signal.values.get(name, "").lower()):
+            return float(size[1]) * _GIB[size[2]]
+    return None
+
+
+def _sizes(pattern: str, text: str) -> list[float]:
+    found = re.findall(pattern.replace("{size}", r"(\d{1,15}(?:\.\d+)?) ([KMGT]i)B"), text)
+    return [float(number) * _GIB[unit.lower()] for number, unit in found]
+
+
+@explains("memory-taken")
+def taken_before_the_start(signals: list[Signal], case: Case) -> list[Finding] | None:
+    try:
+        free, total = (float(signals[0].values[name]) for name in ("left", "capacity"))
+        share = int(free / total * 100 - 1) / 100
+    except (KeyError, ValueError, ZeroDivisionError):
+        return None
+    summary = f"{total - free:.1f} of the GPU's {total:.1f} GiB were taken before vLLM started, by other processes"
+    lower = Rerun(f"Or ask only for what is free, if the model fits in that: pass --gpu-memory-utilization {share}.")
+    fix = [_FIND_THE_OTHERS, *([lower] if share >= 0.1 else [])]
+    return [case.finding(Cause.OUT_OF_MEMORY, Confidence.CERTAIN, summary, signals, fix=fix)]
+
+
+@explains("out-of-memory")
+def without_figures(signals: list[Signal], case: Case) -> list[Finding] | None:
+    return [] if case.having("torch-out-of-memory") else None
+
+
+class _Figures:
+    """Those of torch's message, in GiB."""
+
+    def __init__(self, signal: Signal) -> None:
+        self.request, self.text = signal.values["wanted"], signal.values.get("figures", "")
+        self.wanted, self.total = _gib(signal, "wanted") or 0, _gib(signal, "total", "old_total") or 0
+        self.free, self.allocated = _gib(signal, "free", "old_free"), _gib(signal, "allocated", "old_allocated")
+        self.spare, reserved = _gib(signal, "spare"), _gib(signal, "reserved")
+        if self.spare is None and reserved is not None and self.allocated is not None:
+            # torch 1.3 and older print the spare part.
+            self.spare = reserved - self.allocated if reserved >= self.allocated else reserved
+        self.old_wording = "old_total" in signal.values
+
+
+_Reading = tuple[str, list[Step]]
+
+
+@explains("torch-out-of-memory")
+def who_holds_the_memory(signals: list[Signal], case: Case) -> list[Finding]:
+    figures = _Figures(signals[0])
+    summary, fix = _past_a_limit(figures) or _by_holder(figures) or (_ran_out(figures), None)
+    if figures.wanted > _ABSURD * (figures.total or _LARGE_CARD_GIB):
+        step = (
+            "So large a size may be garbage. If the shapes are right, look for an earlier error or a stale extension."
+        )
+        return [case.finding(Cause.OUT_OF_MEMORY, Confidence.LIKELY, summary, signals, fix=fix, next_step=step)]
+    return [case.finding(Cause.OUT_OF_MEMORY, Confidence.CERTAIN, summary, signals, fix=fix)]
+
+
+def _ran_out(figures: _Figures) -> str:
+    return f"the GPU's memory ran out on a request for {figures.request}"
+
+
+def _past_a_limit(figures: _Figures) -> _Reading | None:
+    if figures.wanted > figures.total > 0:
+        text = (
+            "Freeing memory cannot help. Check the shapes at that line for an unintended broadcast, or "
+            "shrink the batch, sequence or image."
+        )
+        return f"one tensor of {figures.request} is larger than the whole GPU ({figures.total:.1f} GiB)", [
+            ChangeCode(text)
+        ]
+    allowed = next(iter(_sizes("{size} allowed;", figures.text)), 0)
+    if not (allowed and 0 < figures.wanted <= (figures.free or 0)):
+        return None
+    lift = ChangeCode(
+        "Raise or remove the cap. It comes from torch.cuda.set_per_process_memory_fraction() in the program or "
+        "its framework, or from per_process_memory_fraction in PYTORCH_CUDA_ALLOC_CONF."
+    )
+    summary = f"this process may use only {allowed:.1f} GiB of the GPU and has reached that cap"
+    return f"{summary}, with {figures.free:.1f} GiB still free", [lift, SMALLER_BATCH]
+
+
+def _by_holder(figures: _Figures) -> _Reading | None:
+    total, free, allocated, spare = figures.total, figures.free, figures.allocated, figures.spare
+    if not total or free is None or allocated is None or spare is None:
+        return None
+    # In a container torch cannot tell which pid is its own, and lists every process alike.
+    listed = _sizes(r"Process \d+ has {size}", figures.text)
+    lists_only_itself = len(listed) == 1 and allocated > 0 and listed[0] >= allocated + spare
+    own = next(iter(_sizes(r"this process has {size}", figures.text)), listed[0] if lists_only_itself else None)
+    libraries = own - allocated - spare if own else 0
+    others, much = total - free - allocated - spare - libraries, max(0.3 * total, _CONTEXT_GIB)
+    if libraries > max(much, others):
+        held = f"{libraries:.1f} of its {total:.1f} GiB are held in this very process by another library than torch"
+        return f"the GPU is full, and {held}", [_LIMIT_THE_LIBRARIES]
+    if others > much:
+        held = f"about {others:.1f} of its {total:.1f} GiB are held outside this job's tensors"
+        return f"the GPU is full, and {held}, most likely by other processes", [_FIND_THE_OTHERS, SMALLER_BATCH]
+    fix = [step for step in CAUSES[Cause.OUT_OF_MEMORY].fix if not isinstance(step, Inspect)]
+    if figures.wanted and spare > max(figures.wanted, 0.1 * total):
+        option = "max_split_size_mb:128" if figures.old_wording else "expandable_segments:True"
+        text = f"{spare:.1f} GiB are reserved but too fragmented to use. Set this before the job starts."
+        fix.insert(0, SetVariable(text, variables={"PYTORCH_CUDA_ALLOC_CONF": option}, on=POSIX + COLAB))
+    return f"{_ran_out(figures)}, with {allocated:.1f} of {total:.1f} GiB in this job's tensors", fix

@@ -1,0 +1,51 @@
+"""/dev/shm is full."""
+
+from cudawhy.engine.registry import add_cause, add_fault, add_symptom
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.model.steps import CONTAINER, LINUX, WSL, ChangeCode, OperateNode, Rerun
+
+add_cause(
+    Cause.SHARED_MEMORY_TOO_SMALL,
+    "cluster",
+    "NCCL and DataLoader workers pass data through /dev/shm, which Docker limits to 64 MB by default.",
+    "/dev/shm may be full",
+    Rerun(
+        "Start the container with more. In Kubernetes, mount an emptyDir with medium: Memory at /dev/shm.",
+        "docker run --gpus all --shm-size=16g IMAGE",
+        on=CONTAINER + LINUX,
+    ),
+    OperateNode("Outside a container, enlarge it in place.", "sudo mount -o remount,size=16G /dev/shm", on=LINUX + WSL),
+    ChangeCode("Without root: lower num_workers, or set NCCL_SHM_DISABLE=1."),
+    next="Run `df -h /dev/shm` where the job runs.",
+    action=Action.FIX_SETUP,
+)
+
+add_fault(
+    "shared-memory",
+    [Cause.SHARED_MEMORY_TOO_SMALL],
+    "/dev/shm is too small",
+    r"failed to extend /dev/shm/nccl",
+    r"error while creating shared memory segment(?!.{0,80}?error: (permission denied|too many open))",
+    r"posix_fallocate failed : no space left",
+    r"insufficient shared memory \(shm\)",
+    r"workers are out of shared memory",
+    r"unable to write to file </torch_",
+    r"unable to allocate shared memory\(shm\)",
+    r"is killed by signal: bus error",
+    source="nccl torch-source torch-new report-nccl-fallocate",
+)
+add_symptom(
+    "bus-error",
+    [Cause.SHARED_MEMORY_TOO_SMALL],
+    "a process died of a bus error, as it does when /dev/shm is full",
+    r"exitcode ?: -7(?!\d)",
+    r"signal 7 \((sigbus|bus error)",
+    r"terminated with signal sigbus",
+    r"bus error \(core dumped\)",
+    r"fatal python error: bus error",
+    r"exits with return code = -7(?!\d)",
+    r"tasks? [\d,-]+: bus error",
+    source="torch-source deepspeed slurm shell",
+    confidence=Confidence.LIKELY,
+)

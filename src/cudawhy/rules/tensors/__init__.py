@@ -1,0 +1,1 @@
+"""Faults in a program's tensors: their values, shapes, types and devices."""

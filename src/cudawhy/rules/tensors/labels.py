@@ -1,0 +1,67 @@
+"""Class labels, and values for binary cross-entropy, that are out of range."""
+
+from cudawhy.engine.registry import add_cause, add_fault
+from cudawhy.model.cause import Cause
+from cudawhy.model.steps import ChangeCode, PrintValue
+
+add_cause(
+    Cause.LABEL_OUT_OF_RANGE,
+    "program",
+    "A loss got a class label below 0 or past the last class, or binary cross-entropy got a value outside 0..1.",
+    "a label may be outside the range of classes",
+    PrintValue(
+        "Labels must run from 0 to classes - 1. Compare them with the last layer's size just before the loss:",
+        "print(labels.min().item(), labels.max().item(), logits.shape[1])",
+    ),
+    ChangeCode(
+        "If they start at 1, subtract 1. If 255 or -1 marks 'no label', pass it to the loss as "
+        "ignore_index. If there are more classes than outputs, widen the last layer."
+    ),
+    next="Run the same batch on the CPU, where the error names the label.",
+    guard_shows="label",
+)
+
+add_fault(
+    "label-assertion",
+    [Cause.LABEL_OUT_OF_RANGE],
+    "a label is outside the range of classes that the loss was given",
+    r"t >= 0 && t < n_classes",
+    r"cur_target >= 0 && cur_target < n_classes",
+    r"target index is out of bounds",
+    r"nll_loss_(forward|backward)_\w{0,50}: block:",
+    r"nll_loss2d_(forward|backward)_\w{0,50}: block:",
+    r"classnllcriterion\.cu:\d+:.{0,300}?block: \[",
+    source="torch-source torch-old",
+    sticky=True,
+)
+add_fault(
+    "label-check",
+    [Cause.LABEL_OUT_OF_RANGE],
+    "a label is outside the range of classes",
+    r"target (?P<label>-?\d+) is out of bounds",
+    r"class values must be (smaller than num_classes|non-negative)",
+    r"error: .{0,60}?target out of range",
+    r"detected more unique values in `target`",
+    source="torch-source torchmetrics",
+    detail="label {label} is outside the range of classes that the loss was given",
+)
+add_fault(
+    "bce-range",
+    [Cause.LABEL_OUT_OF_RANGE],
+    "binary cross-entropy got an input or target outside 0..1",
+    r"input_val >= zero && input_val <= one",
+    r"target_val >= zero && target_val <= one",
+    r"input >= 0\.? && \*?input <= 1",
+    r"all elements of (input|target) should be between 0 and 1",
+    r"input value should be between 0~1",
+    source="torch-source torch-old",
+    sticky=True,
+    fix=[
+        ChangeCode("BCELoss takes probabilities. If the model gives raw scores, use nn.BCEWithLogitsLoss instead."),
+        ChangeCode("Targets must lie in 0..1 too: divide masks stored as 0 and 255 by 255."),
+        PrintValue(
+            "If the model already ends in a sigmoid, its output has become NaN. Check just before the loss:",
+            "assert torch.isfinite(output).all()",
+        ),
+    ],
+)

@@ -1,0 +1,46 @@
+"""Probabilities that sampling refuses."""
+
+from cudawhy.engine.registry import add_cause, add_fault
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.steps import ChangeCode, PrintValue
+
+add_cause(
+    Cause.INVALID_PROBABILITY,
+    "program",
+    "Sampling needs finite, non-negative probabilities with a sum above zero, and got others.",
+    "sampling may have got NaN or negative probabilities",
+    PrintValue("See whether the model's output is already broken:", "print(torch.isfinite(logits).all())"),
+    ChangeCode(
+        "If it is, float16 has probably overflowed or training has diverged: "
+        "use bfloat16 or float32, and check any quantised weights."
+    ),
+    ChangeCode("If not, check that the temperature is above 0 and that no row is masked whole."),
+    next="Print the probabilities just before sampling.",
+    guard_shows="probability",
+)
+
+add_fault(
+    "probability-check",
+    [Cause.INVALID_PROBABILITY],
+    "sampling got probabilities with NaN, infinity, a negative value or a zero sum",
+    r"probability tensor contains either",
+    r"invalid multinomial distribution",
+    r"multinomialkernel\.cu:\d+:.{0,300}?assertion",
+    r"thctensorrandom\.cuh:\d+:.{0,300}?assertion",
+    r"\] assertion `0 <= p\d? && p\d? <= 1",
+    r"expected p_in >= 0 && p_in <= 1",
+    r"invalid poisson rate",
+    r"parameter (probs|logits) .{0,200}?to satisfy the constraint",
+    r"the parameter (probs|logits) has invalid values",
+    source="torch-source report-thc-multinomial",
+)
+add_fault(
+    "async-assertion",
+    [Cause.INVALID_PROBABILITY],
+    "torch._assert_async failed, which is how multinomial rejects NaN or negative probabilities",
+    r"assertion `input\[0\] != 0",
+    source="torch-source",
+    confidence=Confidence.LIKELY,
+    sticky=True,
+)

@@ -1,0 +1,54 @@
+"""Writes the index of the rules, and adds new ids to `Cause`. A test fails while either is stale."""
+
+import json
+import pkgutil
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+SOURCE = Path(__file__).parent.parent / "src" / "cudawhy"
+
+
+def add_new_ids() -> None:
+    """From the text, since a file that names a new id cannot be imported yet. No id is ever removed."""
+    file = SOURCE / "model" / "cause.py"
+    text = file.read_text(encoding="utf-8")
+    rules = "".join(path.read_text(encoding="utf-8") for path in sorted((SOURCE / "rules").rglob("*.py")))
+    new = [name for name in re.findall(r"add_cause\(\s*Cause\.(\w+)", rules) if f" {name} = " not in text]
+    members = "".join(f'    {name} = "{name.lower().replace("_", "-")}"\n' for name in new)
+    file.write_text(text.replace("\n    def __str__", f"{members}\n    def __str__"), encoding="utf-8")
+
+
+def index_text() -> str:
+    from cudawhy.engine.entries import Role, Stage
+    from cudawhy.engine.patterns import triggers_of
+    from cudawhy.engine.registry import CAUSES, EXPLAINERS, MESSAGES, RULES
+
+    for module in pkgutil.walk_packages([str(SOURCE / "rules")], "cudawhy.rules."):
+        import_module(module.name)
+    if unknown := EXPLAINERS.entries.keys() - MESSAGES.entries.keys():
+        raise ValueError(f"@explains names no message: {', '.join(sorted(unknown))}")
+    messages = sorted(
+        MESSAGES.entries.values(),
+        key=lambda one: (one.role is not Role.HARMLESS, -one.priority, one.role.value, one.key),
+    )
+    rules = sorted(RULES.entries.items(), key=lambda named: named[1].check.__module__)
+    sections: dict[str, dict[str, Any]] = {
+        registry.name: {key: module.removeprefix("cudawhy.rules.") for key, module in sorted(registry.modules.items())}
+        for registry in (CAUSES, MESSAGES, EXPLAINERS, RULES)
+    }
+    sections["stages"] = {stage.name: {name: one.needs for name, one in rules if one.stage is stage} for stage in Stage}
+    sections["codes"] = {code: one.key for one in messages for code in one.codes}
+    sections["triggers"] = {one.key: list(map(triggers_of, one.patterns)) for one in messages}
+    # A line for each entry, so that two changes seldom conflict.
+    bodies = (
+        f'"{name}": {{\n' + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in section.items())
+        for name, section in sections.items()
+    )
+    return "{\n" + "\n},\n".join(bodies) + "\n}\n}\n"
+
+
+if __name__ == "__main__":
+    add_new_ids()
+    (SOURCE / "rules" / "index.json").write_text(index_text(), encoding="utf-8")

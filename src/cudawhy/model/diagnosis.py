@@ -76,6 +76,7 @@ class Diagnosis:
     notes: tuple[str, ...] = ()
     unread: tuple[str, ...] = field(default=(), kw_only=True)  # the inputs that were not read in full
     ending: str | None = field(default=None, kw_only=True)  # what ended the job, where there is no finding
+    note_on_the_ending: str | None = field(default=None, kw_only=True, compare=False, repr=False)  # among `notes`
     backdrop: Backdrop = field(default=Backdrop(), kw_only=True, compare=False, repr=False)
 
     @property

@@ -16,7 +16,7 @@ from cudawhy.rules.consequences import with_consequences
 from cudawhy.rules.endings import Ending, ending_of
 from cudawhy.rules.environment import backdrop_of
 from cudawhy.rules.guard_advice import with_the_guard
-from cudawhy.rules.notes import notes_on
+from cudawhy.rules.notes import notes_on, ordinary_ending
 from cudawhy.rules.raisers import raiser_of, speaks_of_the_gpu
 from cudawhy.rules.ranking import at_most_likely, one_for_each_gpu, sure_first, with_node_faults, without_repeats
 from cudawhy.rules.timeline import is_aftermath, is_error, role_of
@@ -45,13 +45,15 @@ def judge_log(case: Case, notes: Iterable[str] = ()) -> Diagnosis:
         unexplained = _with_the_ending(unexplained, ending)
     else:
         ending = None
-    notes = [*notes, *texts_of(of_xids)[:5], *passed_over(suspicions, findings)]
+    ordinary = None if findings or unexplained else ordinary_ending(case, ending)
+    notes = [*notes, *texts_of(of_xids)[:5], *passed_over(suspicions, findings), *filter(None, [ordinary])]
     notes += notes_on(case, bool(findings or unexplained), ending)
     return Diagnosis(
         tuple(findings),
         distinct(unexplained)[:_MAX_UNEXPLAINED],
         tuple(dict.fromkeys(notes)),
         ending=ending and ending.headline,
+        note_on_the_ending=ordinary,
         backdrop=backdrop_of(case.setup),
     )
 

@@ -13,7 +13,6 @@ from cudawhy.rules.endings import Ending
 from cudawhy.rules.setup import card_in
 from cudawhy.rules.timeline import Run, role_of
 
-ORDINARY_ERROR = "The job ended with an ordinary error, not a GPU failure"
 _MAX_OF_A_KIND = 3
 
 
@@ -49,9 +48,13 @@ def before_the_reboot(case: Case) -> Iterator[str]:
     return (f"Before the last reboot, {_summary(one)} ({one.origin.place})." for one in _first_of_each(states))
 
 
+def ordinary_ending(case: Case, ending: Ending | None) -> str | None:
+    if ending and not any(ending.origin is run.stop for run in case.runs.values()):
+        return f"The job ended with an ordinary error, not a GPU failure ({ending.origin.place}): {ending.origin.text}"
+    return None
+
+
 def _how_it_ended(runs: list[Run], ending: Ending | None) -> Iterator[str]:
-    if ending and not any(ending.origin is run.stop for run in runs):
-        yield f"{ORDINARY_ERROR} ({ending.origin.place}): {ending.origin.text}"
     for stopped in [run.stopped for run in runs if run.stopped][:_MAX_OF_A_KIND]:
         yield f"The scheduler or a person stopped the job ({stopped.place}): {stopped.text}"
     passed = [one.origin for run in runs for one in run.crashes if one.frames and not run.ended_by(one)]

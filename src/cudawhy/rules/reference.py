@@ -10,6 +10,7 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.errors import InputError
 from cudawhy.model.reference import CauseEntry, CodeEntry, Reference, Remedy
 from cudawhy.model.shell import Shell
+from cudawhy.model.steps import WINDOWS
 from cudawhy.rules.shell_commands import command_for
 
 
@@ -24,7 +25,11 @@ def reference_for(name: str) -> Reference:
 
 def _entry(info: CauseInfo) -> CauseEntry:
     fix = (
-        Remedy(one.text, command_for(Shell(), one), tuple(system.value for system in one.on) or None)
+        Remedy(
+            one.text,
+            command_for(Shell("powershell", system="windows") if one.on == WINDOWS else Shell(), one),
+            tuple(system.value for system in one.on) or None,
+        )
         for one in info.fix
     )
     return CauseEntry(info.cause, info.layer, info.meaning, tuple(fix), info.next)

@@ -9,7 +9,6 @@ from cudawhy.model.backdrop import Backdrop, Part
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
 from cudawhy.model.observations import Failure, Guarded, Incident, LargeProduct, Refusal, Started, Watched
 from cudawhy.model.text import one_line
-from cudawhy.rules.notes import ORDINARY_ERROR
 from cudawhy.rules.running import notes
 from cudawhy.rules.running.operands import large_product, refined
 from cudawhy.rules.running.second_reading import reread
@@ -60,7 +59,7 @@ def _diagnosis(found: _Found, caught: Sequence[Refusal], watched: Watched, from_
     sure = bool(findings) and findings[0].confidence is Confidence.CERTAIN
     unexplained = () if sure and found[0][1] else from_the_log.unexplained
     headline = from_the_log.ending if unexplained or not findings else None
-    remarks = [note for note in from_the_log.notes if not (findings and ORDINARY_ERROR in note)]
+    remarks = [note for note in from_the_log.notes if not (findings and note == from_the_log.note_on_the_ending)]
     remarks += map(_caught, caught[:_MOST_CAUGHT])
     if watched.status and not findings:
         remarks += [] if from_the_log.notes else [f"The program {notes.ending(watched.status)}."]

@@ -1,6 +1,9 @@
 """The catalogue: each entry is sound, and recognises the lines that its library prints."""
 
+import json
 import re
+import subprocess
+import sys
 import textwrap
 from functools import cache
 from string import Formatter
@@ -8,14 +11,17 @@ from string import Formatter
 import pytest
 
 import cudawhy
+from cudawhy.engine.entries import Role
 from cudawhy.engine.patterns import packed
-from cudawhy.engine.registry import MESSAGES
+from cudawhy.engine.registry import MESSAGES, index
 from cudawhy.knowledge.codes import error_codes
 from cudawhy.knowledge.tables import rows
 from cudawhy.logs.collect import Collector
 from cudawhy.logs.documents import Document
 from cudawhy.model.facts import Signal
+from tests.support.answers import fixture_logs
 from tests.support.messages import ROWS
+from tests.support.paths import ROOT
 
 ORDINARY = "".join(f"loaded shard {number:05} of the corpus from /srv/data, 4096 samples\n" for number in range(3300))
 
@@ -111,9 +117,10 @@ def test_a_line_that_only_resembles_a_message_is_not_taken_for_it(key, text):
     assert key not in keys_in(text + "\n")
 
 
-def test_every_entry_has_a_row():
+def test_every_entry_has_a_row_or_a_fixture():
     matchable = {key for key, message in MESSAGES.items() if message.patterns or message.codes}
-    assert matchable - {row.key for row in ROWS} == set()
+    in_fixtures = {key for log in fixture_logs() for key in keys_in(log.read_text(encoding="utf-8"))}
+    assert matchable - in_fixtures - {row.key for row in ROWS} == set()
 
 
 def test_every_pattern_compiles():
@@ -135,3 +142,21 @@ def test_every_code_is_in_the_table():
 def test_some_pattern_captures_all_that_the_detail_needs(key):
     needed = {name for _, name, _, _ in Formatter().parse(MESSAGES[key].detail) if name}
     assert any(needed <= set(re.compile(packed(pattern)).groupindex) for pattern in MESSAGES[key].patterns)
+
+
+def test_no_tie_of_priority_decides_a_row():
+    def rank(key):
+        return MESSAGES[key].role is not Role.HARMLESS, -MESSAGES[key].priority, MESSAGES[key].role.value
+
+    usual = [keys_in(row.text + "\n") for row in ROWS]
+    backwards = {key: index()["triggers"][key] for key in sorted(sorted(MESSAGES, reverse=True), key=rank)}
+    program = (
+        "import json, sys; from cudawhy.engine.registry import index; from tests.rules.test_messages "
+        "import ROWS, keys_in;"
+        "index()['triggers'] = json.load(sys.stdin); print(json.dumps([sorted(keys_in(row.text + '\\n')) "
+        "for row in ROWS]))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], input=json.dumps(backwards), text=True, cwd=ROOT)
+    assert [
+        row.line for row, one, other in zip(ROWS, usual, json.loads(printed), strict=True) if one != set(other)
+    ] == []

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Diagnosis
-from cudawhy.model.steps import Step
+from cudawhy.model.steps import Advice, Step
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class CauseEntry:
 
     @property
     def steps(self) -> list[Step]:
-        return [Step(f"[{', '.join(one.on)}] {one.text}" if one.on else one.text, one.command) for one in self.fix]
+        return [Advice(f"[{', '.join(one.on)}] {one.text}" if one.on else one.text, one.command) for one in self.fix]
 
 
 @dataclass(frozen=True)

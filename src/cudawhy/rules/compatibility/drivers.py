@@ -108,7 +108,7 @@ def driver_and_cuda(cuda: Version, what: str, topic: Topic, setup: Setup) -> Ite
             yield Doubt(f"{summary}; cuda-compat lifts that limit, but only for some data-centre cards and drivers")
         else:
             yield mismatch(Cause.DRIVER_TOO_OLD, summary, Topic.DRIVER, topic)
-    elif cuda >= (11,) and setup.driver[:1] < (own := own_driver(cuda, setup.system))[:1]:
+    elif not setup.installed and cuda >= (11,) and setup.driver[:1] < (own := own_driver(cuda, setup.system))[:1]:
         yield Note(
             f"nvidia-smi shows a 'CUDA Version' below {dotted(cuda)} with this driver, and that is no fault: a driver "
             f"serves every CUDA {cuda[0]}.x. Only PTX written by CUDA {dotted(cuda)} needs driver {own[0]}."

@@ -38,10 +38,9 @@ COMMANDS = {
 def validate(text):
     """Against the published schema, made strict so that no key goes unpublished."""
     schema = document_schema()
-    jsonschema.Draft202012Validator.check_schema(schema)
     for part in (schema, *schema["$defs"].values()):
         part["additionalProperties"] = False
-    jsonschema.validate(json.loads(text), schema)
+    jsonschema.Draft202012Validator(schema).validate(json.loads(text))
 
 
 def run(arguments, **variables):
@@ -59,7 +58,7 @@ def test_every_format_of_every_command(name, tmp_path):
 
 def test_the_documents_of_run_and_preflight(tmp_path, machine):
     program = ["-c", "raise RuntimeError('CUDA out of memory.')"]
-    command("run", "--python", sys.executable, "--report", tmp_path / "r.json", *program)
+    run(["run", "--python", sys.executable, "--report", tmp_path / "r.json", *program])
     validate((tmp_path / "r.json").read_text())
     machine.with_gpus().check(save=tmp_path / "a.json")
     snapshot = json.loads((tmp_path / "a.json").read_text())
@@ -71,6 +70,7 @@ def test_the_documents_of_run_and_preflight(tmp_path, machine):
 
 
 def test_the_schema_refuses_a_wrong_document():
+    jsonschema.Draft202012Validator.check_schema(document_schema())
     with pytest.raises(jsonschema.ValidationError):
         validate(command(EXAMPLES / "bad-label.log", "--format", "json").replace('"certain"', '"sure"'))
 

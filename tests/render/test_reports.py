@@ -67,7 +67,7 @@ def test_the_page_shows_only_the_lines_that_the_answer_needs(tmp_path, way):
 
 def test_the_page_of_a_run_has_its_output(tmp_path):
     (tmp_path / "a.py").write_text("print('loading', flush=True)\nraise RuntimeError('CUDA out of memory.')\n")
-    command("run", "--python", sys.executable, "--report", tmp_path / "r.html", tmp_path / "a.py")
+    command("run", "--python", sys.executable, "--report", tmp_path / "r.html", tmp_path / "a.py", given=b"")
     lines = marked((tmp_path / "r.html").read_text()).values()
     assert ("", "loading") not in lines and ("proof", "<mark>RuntimeError: CUDA out of memory.</mark>") in lines
 

@@ -1,17 +1,13 @@
 """Whole answers as the command line gives them, in the form that the snapshots in tests/answers keep."""
 
-import io
 import json
-import os
 import re
 import shlex
-from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from unittest import mock
 
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
-from cudawhy.cli.main import main
+from tests.support.command_line import cudawhy_says
 from tests.support.paths import TESTS
 
 SNAPSHOTS = TESTS / "answers" / "__snapshots__"
@@ -28,10 +24,8 @@ def fixture_logs():
 
 
 def printed(*words):
-    """The exit code and the output. No variable of the tester's shell has a say."""
-    output = io.StringIO()
-    with mock.patch.dict(os.environ, clear=True), redirect_stdout(output), redirect_stderr(output):
-        return main([str(word) for word in words]), output.getvalue()
+    done = cudawhy_says(*words)
+    return done.returncode, done.stdout + done.stderr
 
 
 def short_json(value, indent=""):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 
+from tests.support.command_line import cudawhy_says
 from tests.support.machines import Machine, write, xid
 from tests.support.paths import STAND_INS
 
@@ -62,7 +63,7 @@ class Job:
         self.folder, self.nodes = folder, nodes_in(folder, count)
         self.counted = {node.name: GPUS for node in self.nodes}
         for name in ("scontrol", "srun"):
-            command = shlex.join(map(str, [sys.executable, "-I", STAND_INS / "slurm.py", folder / "counted", name]))
+            command = shlex.join(map(str, [sys.executable, "-IS", STAND_INS / "slurm.py", folder / "counted", name]))
             write(folder / "bin" / name, f'#!/bin/sh\nexec {command} "$@"\n').chmod(0o755)
         self.variables = bare_variables(folder) | {"SLURM_JOB_ID": "41", "VIRTUAL_ENV": shared_environment(folder)}
         self.variables["PATH"] = f"{folder / 'bin'}:{os.defpath}"
@@ -92,7 +93,7 @@ def preflight(engine, variables, *options):
     """Each answer is also held against that of `explain` on what was saved, in a new folder of HOME."""
     saved = tempfile.mkdtemp(dir=variables["HOME"])
     answer = answer_of(run(cudawhy_command("preflight", engine, "--format=json", "--save", saved, *options), variables))
-    again = answer_of(run(cudawhy_command("explain", saved, "--format=json"), bare_variables(saved)))
+    again = answer_of(cudawhy_says("explain", saved, "--format=json"))
     assert {**again, "notes": None} == {**answer, "notes": None}
     assert set(again["notes"]) <= set(answer["notes"])  # which nodes were left out is not saved
     return answer

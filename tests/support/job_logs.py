@@ -1,8 +1,8 @@
 """Writes what the ranks, launchers and nodes of a job print. Host `gpu-0N` has the ranks from 4 * (N - 1)."""
 
 import json
-import subprocess
-import sys
+
+from tests.support.command_line import cudawhy_says
 
 EACH = 4
 BUSES = ("18", "3b", "9a", "db")
@@ -131,10 +131,7 @@ def written(folder, files):
 
 
 def explain(*arguments):
-    command = [sys.executable, "-m", "cudawhy", "explain", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert "Traceback (most" not in done.stderr, done.stderr
-    return done
+    return cudawhy_says("explain", *arguments)
 
 
 def answer(*paths):

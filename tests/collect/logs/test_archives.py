@@ -11,11 +11,12 @@ import tarfile
 import zipfile
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import cudawhy
 from cudawhy.logs import stream as limits
+from tests.support.properties import examples
 from tests.support.samples import LABEL, OOM, best, causes, notebook, progress, stream
 
 if sys.version_info >= (3, 14):
@@ -84,7 +85,7 @@ def test_members_keep_their_names(form):
     assert [f.evidence[0].source for f in cudawhy.explain(archive).findings] == [f"<text>/{name}"]
 
 
-@settings(max_examples=300)
+@examples(300)
 @given(
     st.sampled_from(list(PACKERS)),
     st.lists(st.tuples(st.integers(0, 700), st.integers(0, 255)), min_size=1, max_size=4),

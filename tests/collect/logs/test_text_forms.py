@@ -15,6 +15,7 @@ from cudawhy.logs.collect import triggers
 from cudawhy.logs.scan import Scan
 from cudawhy.logs.stream import BLOCK_SIZE
 from cudawhy.render import as_json, as_markdown, as_text
+from tests.support.properties import examples
 from tests.support.samples import (
     ASSERTED,
     LABEL,
@@ -118,7 +119,7 @@ FRAGMENTS = [
 FRAGMENTS += [word for log in LOGS.values() for word in (*log.splitlines(), *log.split())]
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=8), max_size=30), st.sampled_from(["", " ", "\n"]))
 def test_any_text_gets_an_answer_with_no_control_codes(parts, glue):
     try:

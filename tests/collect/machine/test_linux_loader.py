@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cudawhy.machine.elf import Elf
@@ -17,6 +17,7 @@ from cudawhy.machine.ld_cache import cached_libraries
 from cudawhy.model.errors import InputError
 from tests.support.binaries import LOAD
 from tests.support.machines import library, needs_gcc, write
+from tests.support.properties import examples
 
 pytestmark = needs_gcc
 FOLDERS = ["a", "b", "c"]
@@ -24,7 +25,7 @@ search = st.tuples(st.sampled_from(["rpath", "runpath"]), st.lists(st.sampled_fr
 places = st.lists(st.sampled_from(FOLDERS), min_size=1, unique=True)
 
 
-@settings(max_examples=80)
+@examples(80)
 @given(search, search, places, places, st.booleans(), st.lists(st.sampled_from(FOLDERS), max_size=2), st.data())
 def test_the_model_agrees_with_the_real_loader(top, middle, middles, leaves, direct, library_path, data):
     def path(choice):

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import cudawhy
@@ -13,6 +13,7 @@ from cudawhy.cli.output import rendered
 from cudawhy.machine.snapshot import read_snapshot
 from tests.support.machines import OLD_SYMBOL, address, library, needs_gcc, only, outcome, proof, write, xid
 from tests.support.paths import EXAMPLES, FORMAT_1
+from tests.support.properties import examples
 
 NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device\n"
 BAD_LABEL = (EXAMPLES / "bad-label.log").read_text()
@@ -95,7 +96,7 @@ def leaves(value):
         yield from leaves(inner) if isinstance(inner, dict | list) else ()
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(st.data())
 def test_any_values_give_an_answer_or_an_input_error(data):
     snapshot = json.loads(FORMAT_1.read_text())

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cudawhy.model.errors import InputError
@@ -13,6 +13,7 @@ from cudawhy.pins.read import read_pins
 from cudawhy.rules.pinned import installs
 from cudawhy.rules.repinning import edits
 from tests.support.pins import EXPORTED, POETRY, STAGES, UV_EXTRAS, lines, write
+from tests.support.properties import examples
 from tests.support.wheels import WHL, build_named
 
 LOCK = f"""
@@ -120,7 +121,7 @@ def test_what_multiplies_is_not_expanded(tmp_path):
     assert [installs(read_pins(path), "linux", ())[0].torch for path in (bomb, doubling)] == ["2.6.0+cu124"] * 2
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(st.sampled_from(SAMPLES), st.data())
 def test_a_damaged_file_gives_an_answer_or_a_message(tmp_path, sample, data):
     name, text = sample

@@ -4,7 +4,7 @@ import base64
 import json
 import zlib
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cudawhy.cli.output import rendered
@@ -17,6 +17,7 @@ from tests.support.clusters.daemons import is_running, until
 from tests.support.fleets import Job, finding_on, refusal_of, states
 from tests.support.machines import needs_gcc, write
 from tests.support.paths import FORMAT_1
+from tests.support.properties import examples
 
 pytestmark = needs_gcc
 
@@ -40,7 +41,9 @@ def test_a_node_that_hangs_or_dies_is_a_finding_and_the_others_are_reported(tmp_
     sick.lose_a_gpu()
     asleep.mischief = f"echo $$ >{tmp_path / 'pid'}; exec /bin/sleep 600"
     killed.mischief = "kill -9 $$"
-    flooding.mischief = "exec /usr/bin/yes"
+    flooding.mischief = (
+        "PATH=/usr/bin:/bin; yes | head -n 300000; while sleep 0.1; do yes $(seq -s. 200) | head -c 99999; done"
+    )
     stuck.variables["FAKE2_HANG"] = "nvmlDeviceGetMemoryInfo"
     answer = job.preflight("--timeout", 16)
     assert list(states(answer).values()) == ["healthy", "faulty", "unchecked", "unchecked", "unchecked", "faulty"]
@@ -124,7 +127,7 @@ def places_in(value):
         yield from places_in(inner)
 
 
-@settings(max_examples=300)
+@examples(300)
 @given(st.data())
 def test_no_value_in_one_answer_costs_the_report(data):
     reports = an_answer()

@@ -5,7 +5,7 @@ import re
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.guarding import REAL_PLACES, torch
@@ -13,6 +13,7 @@ from tests.support.guarding import REAL_PLACES, torch
 import cudawhy
 from cudawhy.inprocess import ATTACHED, replay
 from cudawhy.inprocess.checks import fault
+from tests.support.properties import examples
 
 F = torch.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -248,7 +249,7 @@ def cuda_differs(family, tensors):
 def test_the_guard_refuses_what_the_cpu_refuses_and_nothing_else(family, device, monkeypatch):
     counts = {"passed": 0, "refused": 0}
 
-    @settings(max_examples=300)
+    @examples(300)
     @given(st.data())
     def agrees(data):
         call, *tensors = family(data.draw)

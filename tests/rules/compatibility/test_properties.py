@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cudawhy import InputError, compat
@@ -13,6 +13,7 @@ from cudawhy.knowledge.card_lookup import card_exactly
 from cudawhy.knowledge.tables import dotted, rows
 from cudawhy.knowledge.toolkits import toolkits
 from cudawhy.knowledge.typical_cards import TYPICAL_CARDS
+from tests.support.properties import examples
 
 EVERY_CARD = [row["name"] for row in rows("cards")]
 ONE_CHIP = [names[0] for names in TYPICAL_CARDS.values()]
@@ -45,7 +46,7 @@ def machine(question):
     return {key: question[key] for key in ("gpu", "driver", "os")}
 
 
-@settings(max_examples=1500)
+@examples(1500)
 @given(QUESTIONS)
 def test_every_recommendation_passes_compat_itself(question):
     result = compat(**question)
@@ -59,7 +60,7 @@ def test_every_recommendation_passes_compat_itself(question):
         assert again.recommended.torch == result.recommended.torch
 
 
-@settings(max_examples=500)
+@examples(500)
 @given(QUESTIONS)
 def test_the_recommendation_keeps_the_python_where_any_build_can(question):
     result = compat(**question)
@@ -67,7 +68,7 @@ def test_the_recommendation_keeps_the_python_where_any_build_can(question):
         assert compat(**machine(question), python=question["python"], torch=result.recommended.torch).works
 
 
-@settings(max_examples=1500)
+@examples(1500)
 @given(QUESTIONS)
 def test_every_toolchain_passes_compat_itself(question):
     result = compat(**question)
@@ -93,7 +94,7 @@ def test_there_is_a_recommendation_just_where_some_build_works(driver, system):
         assert bool(compat(gpu=gpu, driver=driver, os=system).recommended) == some_works, gpu
 
 
-@settings(max_examples=500)
+@examples(500)
 @given(QUESTIONS)
 def test_the_torch_offered_for_a_toolchain_goes_with_it(question):
     result = compat(**question | {"torch": None})
@@ -111,7 +112,7 @@ def test_every_card_gets_an_answer():
     st.sampled_from(["gpu", "torch", "driver", "python", "cuda", "compiler", "os"]),
     st.text() | st.text("0123456789.+-cu "),
 )
-@settings(max_examples=1500)
+@examples(1500)
 def test_any_value_gives_an_answer_or_a_clear_error(flag, value):
     try:
         assert compat(**{"gpu": "T4", flag: value}).summary

@@ -18,6 +18,8 @@ from cudawhy.rules.machines import machines_in, settings_at
 from cudawhy.rules.setup import Setup
 from cudawhy.rules.timeline import Run, is_sticky, last_run, role_of
 
+Lines = Iterable[Origin | Evidence]
+Fix = Iterable[Step] | None  # None for the cause's own
 ANY_SCRIPT = "YOUR_SCRIPT.py"
 _OF_A_BYSTANDER = ("collective-timeout", "store-timeout", "peer-gone")  # whoever prints these is not shown at fault
 _MAX_SIGNAL_LINES = 3
@@ -126,8 +128,8 @@ class Case:
         confidence: Confidence,
         summary: str | None,
         signals: Sequence[Signal] = (),
-        facts: Iterable[Origin | Evidence] = (),
-        fix: Iterable[Step] | None = None,
+        facts: Lines = (),
+        fix: Fix = None,
         next_step: str | None = None,
     ) -> Finding:
         """With no summary, fix or next step, the cause's own are taken."""
@@ -171,8 +173,8 @@ class Case:
         signals: Sequence[Signal],
         confidence: Confidence = Confidence.POSSIBLE,
         summary: str | None = None,
-        facts: Sequence[Origin | Evidence] = (),
-        fix: Iterable[Step] | None = None,
+        facts: Lines = (),
+        fix: Fix = None,
         next_step: str | None = None,
     ) -> list[Finding]:
         """The first cause with the given confidence and wording, and the others as possible."""
@@ -183,6 +185,22 @@ class Case:
         first = self.finding(best, confidence, summary, signals, facts, fix, next_step)
         rest = [] if confidence is Confidence.CERTAIN else others
         return [first, *self.suspects(rest, signals)]
+
+    def certain(
+        self, cause: Cause, summary: str, signals: Sequence[Signal], facts: Lines = (), fix: Fix = None
+    ) -> list[Finding]:
+        return [self.finding(cause, Confidence.CERTAIN, summary, signals, facts, fix)]
+
+    def likely(
+        self,
+        causes: Sequence[Cause],
+        summary: str,
+        signals: Sequence[Signal],
+        facts: Lines = (),
+        fix: Fix = None,
+        next_step: str | None = None,
+    ) -> list[Finding]:
+        return self.candidates(causes, signals, Confidence.LIKELY, summary, facts, fix, next_step)
 
     def suspects(self, causes: Iterable[Cause], signals: Sequence[Signal]) -> list[Finding]:
         return [self.finding(cause, Confidence.POSSIBLE, None, signals) for cause in causes]

@@ -79,11 +79,7 @@ def _setting(shell: Shell, variables: Mapping[str, str | None], first_on_path: s
     """One line that sets them all. A value may begin with $CONDA_PREFIX."""
     values = {name: value for name, value in variables.items() if value is not None}
     if len(values) < len(variables):
-        unset = {
-            "bash": "unset {}",
-            "powershell": "Remove-Item Env:{}",
-            "notebook": "import os; os.environ.pop('{}')",
-        }
+        unset = {"bash": "unset {}", "powershell": "Remove-Item Env:{}", "notebook": "import os; os.environ.pop('{}')"}
         return "; ".join(map(unset[shell.kind].format, variables))
     ahead = first_on_path and first_on_path + (";" if shell.system == "windows" else ":")
     if shell.kind == "notebook":

@@ -167,11 +167,7 @@ def _finding(case: Case, first: Xid, code: XidCode, xids: list[Xid], confidence:
     for xid in xids:
         by_code.setdefault((xid.code, xid.severity), []).append(xid)
     evidence = [
-        as_evidence(
-            same[0].origin,
-            _follows(same[0], first),
-            sum(xid.repeats + 1 for xid in same) - 1,
-        )
+        as_evidence(same[0].origin, _follows(same[0], first), sum(xid.repeats + 1 for xid in same) - 1)
         for same in list(by_code.values())[:3]
     ]
     next_step = None if confidence is Confidence.CERTAIN else code.next

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from cudawhy.engine.entries import Stage
 from cudawhy.engine.registry import rule
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
 from cudawhy.model.machine import Node
 from cudawhy.model.results import Doubt, Found, Note, Result
 from cudawhy.model.steps import EditFile, OperateNode
@@ -42,16 +41,16 @@ def _against_the_offer(node: Node, offered: int, scene: Scene, found: Found) -> 
         summary = f"{who} counts {gpus(node.capacity or 0)}, and offers {offered}: it holds the rest to be unhealthy"
         next_step = "The log of NVIDIA's device plugin or DRA driver on that node names the Xid. So does --kernel-log."
         if not found:
-            yield scene.finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, evidence, None, next_step)
+            yield scene.likely(Cause.GPU_NOT_DETECTED, summary, evidence, None, next_step)
     elif not count:
         return
     elif offered < expected <= count:
         summary = f"{expected} GPUs are expected, and {who} offers {offered} of the {count} that are there"
-        yield scene.finding(Cause.GPU_HIDDEN, Confidence.CERTAIN, summary, evidence, fix)
+        yield scene.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
     elif not offered and node.scheduler == "kubernetes":
         summary = f"{who} offers none of the node's {gpus(count)}"
         next_step = "Run `kubectl describe node` for it, and `kubectl get resourceslices` if the cluster uses DRA."
-        yield scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, summary, evidence, fix, next_step)
+        yield scene.likely(Cause.GPU_HIDDEN, summary, evidence, fix, next_step)
     elif offered < count:
         yield Note(f"{who} offers {offered} of the {count} GPUs that are there.")
     elif node.scheduler == "kubernetes" and offered > scene.advertised:

@@ -54,7 +54,7 @@ def _tally(scene: Scene) -> Evidence:
 
 def _missing(device: BusDevice, summary: str, scene: Scene) -> Result:
     evidence = [bus_line(device), _tally(scene)]
-    return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence, gpu=device.address)
+    return scene.certain(Cause.GPU_NOT_DETECTED, summary, evidence, gpu=device.address)
 
 
 def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Result]:
@@ -81,7 +81,7 @@ def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Result]:
                 f"Install driver {drivers}, with the kernel module that this card needs, and reboot.", root=True
             )
         ]
-        yield scene.finding(cause, Confidence.CERTAIN, why, [bus_line(device)], fix, gpu=device.address)
+        yield scene.certain(cause, why, [bus_line(device)], fix, gpu=device.address)
 
 
 def _needs_the_open_module(device: BusDevice, scene: Scene) -> bool:
@@ -96,7 +96,7 @@ def _wrong_module(device: BusDevice, scene: Scene) -> Result:
     text = "Install the open one, which runs no card before the GTX 16 and RTX 20 series, and reboot. On Ubuntu:"
     fix = [UpdateDriver(text, f"sudo apt install nvidia-driver-{branch}-open")]
     summary = f"the {card.name} runs only with the driver's open kernel module, and the proprietary one is loaded"
-    return scene.finding(Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, [bus_line(device)], fix, gpu=device.address)
+    return scene.certain(Cause.DRIVER_MISSING, summary, [bus_line(device)], fix, gpu=device.address)
 
 
 def _between_nvml_and_cuda(scene: Scene) -> Iterator[Result]:
@@ -111,9 +111,7 @@ def _between_nvml_and_cuda(scene: Scene) -> Iterator[Result]:
         for gpu in present if len(scene.usable) < len(present) else ():
             if gpu.address not in shown and not gpu.status:
                 summary = f"nvidia-smi lists {label(gpu)}, and CUDA does not"
-                yield scene.finding(
-                    Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, [_tally(scene)], gpu=gpu.address
-                )
+                yield scene.likely(Cause.GPU_NOT_DETECTED, summary, [_tally(scene)], gpu=gpu.address)
     elif (entry := first_invalid(value, present)) and not (scene.machine.node and len(present) < scene.expected):
         count = gpus(len(scene.usable))
         yield Note(f"{VARIABLE}={value} gives {count}: '{entry}' names none, and CUDA stops reading there.")
@@ -133,7 +131,7 @@ def _as_many_as_expected(scene: Scene) -> Iterator[Result]:
         clear = SetVariable("Clear it, or name all the GPUs in it.", variables={VARIABLE: None})
         fix = [_ask_slurm(expected) if scene.in_slurm_job and scene.given < expected else clear]
         summary, evidence = f"{summary}: {VARIABLE} hides the rest", [_tally(scene), scene.variable(VARIABLE)]
-        yield scene.finding(Cause.GPU_HIDDEN, Confidence.CERTAIN, summary, evidence, fix)
+        yield scene.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
     else:
         yield _lost_or_withheld(summary, count, scene)
 
@@ -151,10 +149,10 @@ def _lost_or_withheld(summary: str, count: int, scene: Scene) -> Finding:
     )
     if not promised and scene.given == expected:
         summary = f"this {place} was given {expected} GPUs, and CUDA sees {count}"
-        return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, evidence)
+        return scene.likely(Cause.GPU_NOT_DETECTED, summary, evidence)
     if not promised and scene.fenced and len(scene.on_bus) >= expected and not broken:
         give = GIVE_THE_GPUS.get(scene.host.container, Rerun("Ask for more GPUs."))
         summary += f": the {place} seems to have been given only some"
         fix = [_ask_slurm(expected) if scene.in_slurm_job else give]
-        return scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, summary, evidence, fix)
-    return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence)
+        return scene.likely(Cause.GPU_HIDDEN, summary, evidence, fix)
+    return scene.certain(Cause.GPU_NOT_DETECTED, summary, evidence)

@@ -137,13 +137,11 @@ def _companion(name: str, scene: Scene, unloadable: Finding | None) -> Finding |
         return scene.finding(Cause.EXTENSION_ABI_MISMATCH, confidence, summary, proof, fix)
     if cuda and own and (cuda[0] != own[0] or (cuda != own and _refuses_another_minor(name, version(module.version)))):
         summary = f"{name} was built with CUDA {dotted(cuda)}, and torch with CUDA {dotted(own)}, so it refuses to load"
-        return scene.finding(Cause.TOOLKIT_MISMATCH, Confidence.CERTAIN, summary, evidence, fix)
+        return scene.certain(Cause.TOOLKIT_MISMATCH, summary, evidence, fix)
     if tag == "cpu" and own and not unloadable:
         operators = "nms and roi_align" if name == "torchvision" else "rnnt_loss"
         summary = f"{name} {module.version} was built without CUDA, so operators such as {operators} fail on the GPU"
-        return scene.finding(
-            Cause.CPU_ONLY_BUILD, Confidence.LIKELY, summary, evidence, fix, "Call one on a CUDA tensor."
-        )
+        return scene.likely(Cause.CPU_ONLY_BUILD, summary, evidence, fix, "Call one on a CUDA tensor.")
     return unloadable
 
 

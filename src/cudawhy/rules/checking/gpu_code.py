@@ -153,7 +153,7 @@ def ptx_too_new(binaries: Sequence[Binary], card: Version, scene: Scene, add_on:
             )
             fix = rebuilding(add_on, binary, scene) if add_on else []
             fix.append(driver_step(setup.drivers._replace(first=first), setup, "Or " if fix else ""))
-            return scene.finding(Cause.DRIVER_TOO_OLD, Confidence.CERTAIN, summary, [code_line(binary)], fix)
+            return scene.certain(Cause.DRIVER_TOO_OLD, summary, [code_line(binary)], fix)
     return None
 
 

@@ -77,7 +77,7 @@ def _by_wsl(scene: Scene) -> Finding | None:
     if not scene.host.wsl or scene.host.container or (has_dxg and not scene.cuda.load_error):
         return None
     evidence = [scene.cuda_said, *([] if has_dxg else [seen("/dev/dxg", "does not exist")])]
-    return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, "Windows offers WSL no NVIDIA driver", evidence)
+    return scene.likely(Cause.DRIVER_MISSING, "Windows offers WSL no NVIDIA driver", evidence)
 
 
 def _by_permissions(scene: Scene) -> Finding | None:
@@ -150,7 +150,7 @@ def no_gpu_here(scene: Scene) -> Finding | None:
     elif scene.machine.node and scene.advertised:
         summary = f"{scheduler_of(scene.machine.node)} offers {gpus(scene.advertised)}, and the node has none"
         evidence = [seen("PCI bus", "no NVIDIA GPU"), scene.cuda_said]
-        return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.CERTAIN, summary, evidence)
+        return scene.certain(Cause.GPU_NOT_DETECTED, summary, evidence)
     else:
         summary = "this machine has no NVIDIA GPU, and so no driver"
         evidence = [seen("PCI bus", "no NVIDIA GPU"), scene.cuda_said]
@@ -160,4 +160,4 @@ def no_gpu_here(scene: Scene) -> Finding | None:
             else "Installing a driver or CUDA will not help. If there should be a card, check that it is seated and "
             "powered, enabled in the firmware, or attached to this virtual machine."
         )
-    return scene.finding(Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, evidence, [fix, FOR_ANOTHER_CARD])
+    return scene.certain(Cause.DRIVER_MISSING, summary, evidence, [fix, FOR_ANOTHER_CARD])

@@ -7,7 +7,7 @@ from cudawhy.knowledge.drivers import FIRST_WITHOUT_CLOSED_MODULE, driver_number
 from cudawhy.knowledge.nvml import CudaError, NvmlError
 from cudawhy.knowledge.paths import folder_of
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Evidence, Finding
 from cudawhy.model.machine import DriverLibrary
 from cudawhy.model.steps import Advice, Install, OperateNode, Step
 from cudawhy.rules.checking.scene import Scene, bus_line, seen
@@ -54,7 +54,7 @@ def versions_differ(scene: Scene) -> Finding | None:
                 "sudo apt purge 'cuda-compat-*'",
             )
         ]
-    return scene.finding(Cause.DRIVER_LIBRARY_MISMATCH, Confidence.CERTAIN, summary, evidence, fix)
+    return scene.certain(Cause.DRIVER_LIBRARY_MISMATCH, summary, evidence, fix)
 
 
 def module_not_loaded(scene: Scene) -> Finding | None:
@@ -70,14 +70,14 @@ def module_not_loaded(scene: Scene) -> Finding | None:
             )
         ]
         summary = "the GPU is set aside for a virtual machine"
-        return scene.finding(Cause.GPU_HIDDEN, Confidence.CERTAIN, summary, evidence, fix)
+        return scene.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
     if "bbswitch" in kernel.modules and not all(card.answers for card in cards):
         fix = [
             OperateNode(
                 "Switch it on, and load the driver.", "echo ON | sudo tee /proc/acpi/bbswitch && sudo modprobe nvidia"
             )
         ]
-        return scene.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, "bbswitch has switched the card off", evidence, fix)
+        return scene.likely(Cause.GPU_HIDDEN, "bbswitch has switched the card off", evidence, fix)
     return _without_a_driver(evidence, scene)
 
 
@@ -89,14 +89,12 @@ def _without_a_driver(evidence: list[Evidence], scene: Scene) -> Finding | None:
         summary = "the driver is installed but not loaded, and Secure Boot refuses a module whose key it does not know"
         next_step = "Run `sudo modprobe nvidia`. 'Key was rejected by service' confirms it."
         fix = list(MESSAGES["module-refused"].fix)
-        return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, summary, evidence, fix, next_step)
+        return scene.likely(Cause.DRIVER_MISSING, summary, evidence, fix, next_step)
     if any(card.driver == "nouveau" for card in cards):
         block = OperateNode("Keep nouveau from loading, and reboot. On Debian and Ubuntu:", _BLOCK_NOUVEAU)
         fix = [block] if kernel.module_built else [*install, block]
         summary = "the card is run by nouveau, the open driver that has no CUDA"
-        return scene.finding(
-            Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, evidence, None if scene.host.container else fix
-        )
+        return scene.certain(Cause.DRIVER_MISSING, summary, evidence, None if scene.host.container else fix)
     if kernel.version or "nvidia" in kernel.modules:
         return None
     summary = "the machine has an NVIDIA GPU, and no driver is running"
@@ -105,7 +103,7 @@ def _without_a_driver(evidence: list[Evidence], scene: Scene) -> Finding | None:
         install = [OperateNode("Load it. If that fails, its message says why.", "sudo modprobe nvidia")]
     elif kernel.module_built is False and not scene.cuda.load_error:
         summary = f"the driver has no module for the running kernel, {scene.host.kernel}, as after a kernel update"
-    return scene.finding(Cause.DRIVER_MISSING, Confidence.CERTAIN, summary, evidence, install)
+    return scene.certain(Cause.DRIVER_MISSING, summary, evidence, install)
 
 
 def _which_driver(scene: Scene) -> list[Step]:

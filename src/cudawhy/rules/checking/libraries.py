@@ -119,7 +119,7 @@ def _cannot_load(lacks: Sequence[Lack], scene: Scene) -> Finding:
     first, evidence = lacks[0], list(map(lack_line, lacks[:_MAX_SHOWN]))
     if first.kind == "version" and re.match("GLIBCXX|CXXABI", first.name):
         summary = f"torch needs a newer C++ runtime than {first.provider}"
-        return scene.finding(Cause.LIBRARY_CONFLICT, Confidence.CERTAIN, summary, evidence, NEWER_CPP_RUNTIME)
+        return scene.certain(Cause.LIBRARY_CONFLICT, summary, evidence, NEWER_CPP_RUNTIME)
     absent = list(dict.fromkeys(lack.name for lack in lacks if lack.kind in ("library", "module")))
     damaged = list(dict.fromkeys(file_name(lack.provider) for lack in lacks if lack.kind == "damaged"))
     if not (absent or damaged):
@@ -128,7 +128,7 @@ def _cannot_load(lacks: Sequence[Lack], scene: Scene) -> Finding:
             f"torch cannot be imported: {file_name(first.file)} needs another version of {name or 'its libraries'}"
         )
         fix = _mending([name], scene) if NVIDIA_FILE.fullmatch(name) else None
-        return scene.finding(Cause.LIBRARY_CONFLICT, Confidence.CERTAIN, summary, evidence, fix or reinstalling(scene))
+        return scene.certain(Cause.LIBRARY_CONFLICT, summary, evidence, fix or reinstalling(scene))
     faults = [f"{some(absent)} cannot be found"] if absent else []
     if damaged:
         faults += [
@@ -136,7 +136,7 @@ def _cannot_load(lacks: Sequence[Lack], scene: Scene) -> Finding:
         ]
     summary = f"torch cannot be imported: {', and '.join(faults)}"
     fix = _mending([*absent, *damaged], scene, damaged)
-    return scene.finding(Cause.LIBRARY_MISSING, Confidence.CERTAIN, summary, evidence, fix or None)
+    return scene.certain(Cause.LIBRARY_MISSING, summary, evidence, fix or None)
 
 
 def _mending(names: Sequence[str], scene: Scene, damaged: Sequence[str] = ()) -> list[Step]:

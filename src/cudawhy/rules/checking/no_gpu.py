@@ -81,7 +81,7 @@ def _stuck(scene: Scene) -> Finding | None:
             f"Rerun with --timeout {4 * given:g}, as a node with many idle GPUs is slow to wake them. If it still "
             "hangs, `sudo dmesg -T | cudawhy` says why."
         )
-    return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, summary, evidence, None, next_step, gpu)
+    return scene.likely(Cause.DRIVER_STATE_BROKEN, summary, evidence, None, next_step, gpu)
 
 
 def _libcuda_off_the_path(scene: Scene) -> Finding | None:
@@ -91,7 +91,7 @@ def _libcuda_off_the_path(scene: Scene) -> Finding | None:
     evidence = [scene.cuda_said, seen(folder, "has libcuda.so.1"), scene.variable("LD_LIBRARY_PATH")]
     fix = [scene.first_on_the_library_path("Add it, before Python starts.", folder)]
     summary = f"the driver's libraries are in {folder}, where the loader does not look"
-    return scene.finding(Cause.LIBRARY_MISSING, Confidence.CERTAIN, summary, evidence, fix)
+    return scene.certain(Cause.LIBRARY_MISSING, summary, evidence, fix)
 
 
 def _wrong_libcuda(scene: Scene) -> Finding | None:
@@ -107,7 +107,7 @@ def _wrong_libcuda(scene: Scene) -> Finding | None:
                 [*evidence, scene.variable("LD_LIBRARY_PATH")],
             )
         summary = MESSAGES["stub-driver"].summary
-        return scene.finding(Cause.LIBRARY_CONFLICT, Confidence.CERTAIN, summary, evidence, fix)
+        return scene.certain(Cause.LIBRARY_CONFLICT, summary, evidence, fix)
     # A Linux driver's library has its whole version in its name. WSL's is libcuda.so.1 or .1.1.
     if scene.host.wsl and re.search(r"\.so\.\d{3}", cuda.path) and not cuda.path.startswith(_WSL_LIBRARIES):
         fix = [
@@ -118,7 +118,7 @@ def _wrong_libcuda(scene: Scene) -> Finding | None:
             OperateNode("Restart WSL, from PowerShell.", "wsl --shutdown"),
         ]
         summary = "a Linux driver's libcuda is loaded in place of WSL's own"
-        return scene.finding(Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence, fix)
+        return scene.likely(Cause.LIBRARY_CONFLICT, summary, evidence, fix)
     return None
 
 
@@ -147,7 +147,7 @@ def _mig(scene: Scene) -> Finding | None:
     ]
     evidence = [seen("NVML", "MIG mode is enabled, with no MIG device"), scene.cuda_said]
     summary = "the GPU is in MIG mode, which splits it into instances, and this process has none"
-    return scene.finding(Cause.GPU_HIDDEN, Confidence.CERTAIN, summary, evidence, fix)
+    return scene.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
 
 
 def _no_libcuda(scene: Scene) -> Finding | None:
@@ -155,7 +155,7 @@ def _no_libcuda(scene: Scene) -> Finding | None:
         return None
     if not (scene.kernel.version or scene.managed):
         summary = "no NVIDIA driver is installed"
-        return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, summary, [scene.cuda_said])
+        return scene.likely(Cause.DRIVER_MISSING, summary, [scene.cuda_said])
     number = scene.kernel.version or scene.nvml.version
     branch = number.partition(".")[0]
     summary = "the driver is running, but its CUDA library is not installed, or not where the loader looks"
@@ -163,7 +163,7 @@ def _no_libcuda(scene: Scene) -> Finding | None:
     fix: list[Step] = [Install(text, f"sudo apt install libnvidia-compute-{branch}")]
     if scene.setup.platform is not Platform.LINUX or not branch.isdecimal():
         fix = list(CAUSES[Cause.DRIVER_MISSING].fix)
-    return scene.finding(Cause.LIBRARY_MISSING, Confidence.CERTAIN, summary, [scene.cuda_said], fix)
+    return scene.certain(Cause.LIBRARY_MISSING, summary, [scene.cuda_said], fix)
 
 
 def _by_status(scene: Scene) -> Finding:
@@ -173,18 +173,16 @@ def _by_status(scene: Scene) -> Finding:
     if nvml.status == NvmlError.UNKNOWN and scene.host.container:
         return scene.catalogued("nvml-unknown", evidence[-1])
     if nvml.status == NvmlError.DRIVER_NOT_LOADED:
-        return scene.finding(Cause.DRIVER_MISSING, Confidence.LIKELY, "no NVIDIA driver is running", evidence)
+        return scene.likely(Cause.DRIVER_MISSING, "no NVIDIA driver is running", evidence)
     if not scene.managed and scene.cuda.status in (0, CudaError.NO_DEVICE):
-        return scene.finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, MESSAGES["no-devices-found"].summary, evidence)
+        return scene.likely(Cause.GPU_NOT_DETECTED, MESSAGES["no-devices-found"].summary, evidence)
     if scene.cuda.status in _OF_THEIR_OWN:
         cause, summary, step = _OF_THEIR_OWN[scene.cuda.status]
-        return scene.finding(
-            cause, Confidence.LIKELY, summary, evidence, [step], "Run `cudawhy check` again after that."
-        )
+        return scene.likely(cause, summary, evidence, [step], "Run `cudawhy check` again after that.")
     has_uvm = any(file.path.endswith("-uvm") for file in scene.kernel.device_files)
     if scene.kernel.version and not has_uvm:
         where = " Do that on the host, and start the container again." if scene.host.container else ""
         fix = [OperateNode(f"Load it, and make its device file.{where}", "sudo nvidia-modprobe -u -c 0")]
         evidence.append(seen("/dev/nvidia-uvm", "does not exist"))
-        return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, MESSAGES["uvm"].summary, evidence, fix)
-    return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, MESSAGES["unknown-at-start"].summary, evidence)
+        return scene.likely(Cause.DRIVER_STATE_BROKEN, MESSAGES["uvm"].summary, evidence, fix)
+    return scene.likely(Cause.DRIVER_STATE_BROKEN, MESSAGES["unknown-at-start"].summary, evidence)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from cudawhy.knowledge.nvml import FabricState
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
 from cudawhy.model.machine import Gpu
 from cudawhy.model.results import Result
 from cudawhy.model.wording import some
@@ -21,14 +20,14 @@ def link_health(scene: Scene) -> Iterator[Result]:
     if refused := [gpu for gpu in scene.managed if gpu.fabric_state == FabricState.COMPLETED and gpu.fabric_status]:
         evidence = [seen("NVML", f"{label(gpu)}: fabric status {gpu.fabric_status}") for gpu in refused[:2]]
         summary = f"{some([label(gpu) for gpu in refused], 1)} failed to join the NVSwitch fabric"
-        yield scene.finding(Cause.FABRIC_MANAGER_DOWN, Confidence.LIKELY, summary, evidence)
+        yield scene.likely(Cause.FABRIC_MANAGER_DOWN, summary, evidence)
     # Behind a switch all GPUs have the same links. Bridged cards and cloud slices rightly differ.
     gpus = _behind_a_switch(scene)
     if gpus and not any(gpu.links_up for gpu in gpus):
         evidence = [seen("NVML", f"{some([label(gpu) for gpu in gpus], 1)}: no NVLink is up")]
         summary = "no GPU has an NVLink up, though NVSwitches join them"
         next_step = "Run `systemctl status nvidia-fabricmanager` on the host: that service brings the links up."
-        yield scene.finding(Cause.NVLINK_FAILURE, Confidence.LIKELY, summary, evidence, None, next_step)
+        yield scene.likely(Cause.NVLINK_FAILURE, summary, evidence, None, next_step)
     for gpu in gpus:
         most = max(other.links_up for other in gpus if other.name == gpu.name)
         if gpu.links_up < most:

@@ -91,17 +91,13 @@ def wheels_off_their_pins(scene: Scene) -> Iterator[Result]:
     for binary, card in dropped[:1]:
         summary = f"{binary.package} was upgraded to a release with no code for {scene.setup.describe(card)}"
         evidence = [code_line(binary), lines[binary.package]]
-        yield scene.finding(
-            Cause.GPU_TOO_OLD, Confidence.LIKELY, summary, evidence, [_pinned_again([binary.package], scene)]
-        )
+        yield scene.likely(Cause.GPU_TOO_OLD, summary, evidence, [_pinned_again([binary.package], scene)])
     if older:
         summary = (
             f"{some(older, 2)} {'is' if len(older) == 1 else 'are'} older than torch {scene.setup.torch_name} asks for"
         )
         fix = [_pinned_again(list(wanted), scene)]
-        finding = scene.finding(
-            Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, [lines[name] for name in older[:3]], fix
-        )
+        finding = scene.likely(Cause.LIBRARY_CONFLICT, summary, [lines[name] for name in older[:3]], fix)
         yield replace(finding, subjects=tuple(older))
     elif off and not dropped and not scene.trial_passed:
         yield Note(
@@ -132,9 +128,7 @@ def two_torches_in_one_folder(scene: Scene) -> Iterator[Result]:
         )
         next_step = "Run `python -c 'import torch'`. Files left by the other copy may or may not break it."
         evidence = [*copies[:3], *scene.lines_on(Topic.TORCH)]
-        yield scene.finding(
-            Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence, reinstalling(scene), next_step
-        )
+        yield scene.likely(Cause.LIBRARY_CONFLICT, summary, evidence, reinstalling(scene), next_step)
 
 
 @rule(Stage.WHEELS)

@@ -15,7 +15,7 @@ from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Fact, Origin, Setting, Signal, Topic
 from cudawhy.model.machine import BusDevice, DeviceFile, DriverLibrary, Gpu, KernelView, Machine, Node
 from cudawhy.model.steps import SetVariable, Step
-from cudawhy.rules.case import Case, as_evidence
+from cudawhy.rules.case import Case, Fix, Lines, as_evidence
 from cudawhy.rules.checking.requirements import nvidia_pins
 from cudawhy.rules.diagnose import judge_log
 
@@ -167,12 +167,20 @@ class Scene:
         cause: Cause,
         confidence: Confidence,
         summary: str,
-        evidence: Iterable[Origin | Evidence],
-        fix: Iterable[Step] | None = None,
+        evidence: Lines,
+        fix: Fix = None,
         next_step: str | None = None,
         gpu: str = "",
     ) -> Finding:
         return replace(self.case.finding(cause, confidence, summary, (), evidence, fix, next_step), gpu=gpu or None)
+
+    def certain(self, cause: Cause, summary: str, evidence: Lines, fix: Fix = None, gpu: str = "") -> Finding:
+        return self.finding(cause, Confidence.CERTAIN, summary, evidence, fix, None, gpu)
+
+    def likely(
+        self, cause: Cause, summary: str, evidence: Lines, fix: Fix = None, next_step: str | None = None, gpu: str = ""
+    ) -> Finding:
+        return self.finding(cause, Confidence.LIKELY, summary, evidence, fix, next_step, gpu)
 
     def read(self, facts: Iterable[Fact]) -> Diagnosis:
         """What `explain` says of text that the probe gathered."""

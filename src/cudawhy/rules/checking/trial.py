@@ -68,7 +68,7 @@ def _wrong_result(trial: Trial, address: str, scene: Scene) -> Finding:
     cause, fix = (Cause.LIBRARY_BUG, None) if _in_a_library(trial, scene) else (Cause.GPU_MEMORY_FAILURE, [test])
     next_step = "Run `cudawhy check` with another release of torch. If it still differs, the GPU is faulty."
     summary = f"a {trial.step} on cuda:{trial.index} gives a wrong result"
-    return scene.finding(cause, Confidence.LIKELY, summary, [trial_line(trial)], fix, next_step, address)
+    return scene.likely(cause, summary, [trial_line(trial)], fix, next_step, address)
 
 
 def _by_its_error(trial: Trial, address: str, scene: Scene) -> Finding | None:
@@ -89,9 +89,9 @@ def _by_its_step(trial: Trial, address: str, scene: Scene) -> Result:
     if trial.step == _IMPORT or (_in_a_library(trial, scene) and trial.ending != "hung"):
         what = "importing torch" if trial.step == _IMPORT else f"a small {trial.step}"
         summary = f"{what} crashes the process" if trial.ending else f"{what} fails, though torch's own kernels run"
-        return scene.finding(Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, [line])
+        return scene.likely(Cause.LIBRARY_CONFLICT, summary, [line])
     summary = f"cuda:{trial.index} {'hangs' if trial.ending == 'hung' else 'fails'} in the trial's {trial.step}"
-    return scene.finding(Cause.DRIVER_STATE_BROKEN, Confidence.LIKELY, summary, [line], gpu=address)
+    return scene.likely(Cause.DRIVER_STATE_BROKEN, summary, [line], gpu=address)
 
 
 def _has_room(seen_by_cuda: Gpu | None, scene: Scene) -> bool:

@@ -174,7 +174,7 @@ def without_a_word(
         return kept, []
     if killed:
         summary = "a process was killed with SIGKILL, which is what the kernel does when RAM runs out"
-        return [case.finding(Cause.HOST_OUT_OF_MEMORY, Confidence.LIKELY, summary, (), [killed[0].origin])], []
+        return case.likely([Cause.HOST_OUT_OF_MEMORY], summary, (), [killed[0].origin]), []
     first = culprits[0]
     code = first.exit.code if first.exit else 0
     how = f"died of {_SIGNALS[code]}" if code in _SIGNALS else f"exited with code {code}"

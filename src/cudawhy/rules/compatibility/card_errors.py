@@ -139,11 +139,7 @@ def torch_warns_of_the_card(signals: list[Signal], case: Case) -> list[Finding] 
     summary = f"this torch has no code for {case.setup.describe(card)}"
     return [
         case.finding(
-            cause,
-            Confidence.CERTAIN if ranges else Confidence.LIKELY,
-            summary,
-            signals,
-            fix=replace_torch(case.setup),
+            cause, Confidence.CERTAIN if ranges else Confidence.LIKELY, summary, signals, fix=replace_torch(case.setup)
         )
     ]
 
@@ -158,9 +154,7 @@ def torch_names_the_direction(signals: list[Signal], case: Case) -> list[Finding
     card = case.setup.capabilities[0 if old else -1]
     cause = Cause.GPU_TOO_OLD if old else Cause.GPU_TOO_NEW
     summary = f"{case.setup.describe(card)} is {'older' if old else 'newer'} than this torch supports"
-    return [
-        case.finding(cause, Confidence.CERTAIN, summary, signals, case.setup.card_origins, replace_torch(case.setup))
-    ]
+    return case.certain(cause, summary, signals, case.setup.card_origins, replace_torch(case.setup))
 
 
 @explains("library-architecture")

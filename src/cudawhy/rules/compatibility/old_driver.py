@@ -29,9 +29,7 @@ add_cause(
         root=True,
     ),
     UpdateDriver(
-        "The driver is the host's: update it there, or take an image for an older CUDA.",
-        on=CONTAINER,
-        root=True,
+        "The driver is the host's: update it there, or take an image for an older CUDA.", on=CONTAINER, root=True
     ),
     Rerun("The driver is fixed. Delete the runtime to get the preinstalled torch back.", on=COLAB),
     next="Compare nvidia-smi's 'CUDA Version' with torch.version.cuda.",

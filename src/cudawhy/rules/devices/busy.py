@@ -50,5 +50,5 @@ add_clue(
 def busy_or_broken(signals: list[Signal], case: Case) -> list[Finding] | None:
     if exclusive := case.having("exclusive-mode"):
         summary = "the GPU is in exclusive mode, and another process has it"
-        return [case.finding(Cause.GPU_BUSY, Confidence.CERTAIN, summary, signals, [exclusive[0].origin])]
+        return case.certain(Cause.GPU_BUSY, summary, signals, [exclusive[0].origin])
     return None

@@ -32,9 +32,7 @@ add_cause(
         on=LINUX,
     ),
     UpdateDriver(
-        "Install the Windows driver from https://www.nvidia.com/drivers, and reboot.",
-        on=WINDOWS + WSL,
-        root=True,
+        "Install the Windows driver from https://www.nvidia.com/drivers, and reboot.", on=WINDOWS + WSL, root=True
     ),
     Install("Use WSL 2, and install no Linux driver in it. In PowerShell:", "wsl --update", on=WSL),
     UpdateDriver("Install the driver on the host, and start the container with --gpus all.", on=CONTAINER, root=True),

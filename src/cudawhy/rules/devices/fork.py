@@ -4,7 +4,7 @@ import re
 
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import COLAB, ChangeCode, Rerun
 from cudawhy.rules.case import Case
@@ -52,10 +52,7 @@ def initialization_in_a_child(signals: list[Signal], case: Case) -> list[Finding
     if re.search(
         r"_worker_loop|multiprocessing/|_utils/(?:worker|fetch)|celery|billiard", innermost(traceback, 24)
     ) or case.having("worker-died"):
-        return case.candidates(
-            [Cause.FORK_AFTER_CUDA_INIT],
-            signals,
-            Confidence.LIKELY,
-            "a forked worker used CUDA after its parent had started it",
+        return case.likely(
+            [Cause.FORK_AFTER_CUDA_INIT], "a forked worker used CUDA after its parent had started it", signals
         )
     return None

@@ -77,10 +77,10 @@ def gpu_number_does_not_exist(signals: list[Signal], case: Case) -> list[Finding
     causes = [Cause.DEVICE_INDEX_INVALID, Cause.GPU_NOT_DETECTED, Cause.GPU_HIDDEN]
     if count and processes and processes[0] > count:
         summary = f"the launcher starts {processes[0]} processes on a node that shows {count} GPU(s)"
-        return case.candidates(causes, signals, Confidence.LIKELY, summary, facts)
+        return case.likely(causes, summary, signals, facts)
     if named:
         summary = f"the program asks for cuda:{named[1]}, which this process does not see"
-        return case.candidates(causes, signals, Confidence.LIKELY, summary, facts)
+        return case.likely(causes, summary, signals, facts)
     if re.search(r"ray/(?:train|air)/", innermost(traceback, 3)):
         summary = "Ray chose a GPU number that CUDA does not have"
         return case.candidates(
@@ -93,10 +93,6 @@ def gpu_number_does_not_exist(signals: list[Signal], case: Case) -> list[Finding
                 "if all are there, look for a cuda:N or CUDA_VISIBLE_DEVICES in the program."
             ),
         )
-    return case.candidates(
-        causes,
-        signals,
-        Confidence.LIKELY,
-        "the program or its launcher asks for a GPU number that this process does not see",
-        facts,
+    return case.likely(
+        causes, "the program or its launcher asks for a GPU number that this process does not see", signals, facts
     )

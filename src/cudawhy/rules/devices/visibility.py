@@ -179,7 +179,7 @@ def _hidden_by_variable(case: Case, signals: list[Signal]) -> list[Finding]:
         first = devices.split(",")[0]
         if first in ("", "-1") or (count and count[0] and first.isdecimal() and int(first[:9]) >= count[0]):
             summary = f"CUDA_VISIBLE_DEVICES={devices or '(empty)'} hides every GPU"
-            return [case.finding(Cause.GPU_HIDDEN, Confidence.LIKELY, summary, signals, [setting.origin])]
+            return case.likely([Cause.GPU_HIDDEN], summary, signals, [setting.origin])
     return []
 
 
@@ -199,7 +199,7 @@ def no_gpu_in_sight(signals: list[Signal], case: Case) -> list[Finding] | None:
     if setup.platform is Platform.CONTAINER:
         causes = [Cause.GPU_HIDDEN, Cause.DRIVER_MISSING, Cause.DRIVER_STATE_BROKEN]
         summary = "the container does not seem to have been given the GPU"
-        return case.candidates(causes, signals, Confidence.LIKELY, summary)
+        return case.likely(causes, summary, signals)
     if may_lack_cuda and not setup.torch_cuda:
         causes = [Cause.CPU_ONLY_BUILD, Cause.GPU_HIDDEN, Cause.DRIVER_MISSING, Cause.DRIVER_TOO_OLD]
         fix = [_FIND_OUT_WHY] if signals[0].key == "reports-no-cuda" else None

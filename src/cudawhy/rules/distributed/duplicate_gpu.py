@@ -11,8 +11,7 @@ add_cause(
     "NCCL needs a GPU of its own for each rank.",
     "two ranks may share one GPU",
     ChangeCode(
-        "Give each rank its GPU before init_process_group.",
-        'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))',
+        "Give each rank its GPU before init_process_group.", 'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))'
     ),
     Rerun("Start no more ranks on a node than it has GPUs, and check that CUDA_VISIBLE_DEVICES lists them all."),
     next="Print torch.cuda.current_device() and torch.cuda.device_count() on each rank.",

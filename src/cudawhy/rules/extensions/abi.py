@@ -85,9 +85,9 @@ def torchvision_for_another_torch(signals: list[Signal], case: Case) -> list[Fin
             f"torchvision {release[0]} was built for torch {dotted(max(partners))}, and torch {setup.torch_name} is "
             "installed"
         )
-        return [case.finding(Cause.EXTENSION_ABI_MISMATCH, Confidence.CERTAIN, summary, signals, facts, fix)]
+        return case.certain(Cause.EXTENSION_ABI_MISMATCH, summary, signals, facts, fix)
     causes = [Cause.EXTENSION_ABI_MISMATCH, Cause.TOOLKIT_MISMATCH, Cause.CPU_ONLY_BUILD]
-    return case.candidates(causes, signals, Confidence.LIKELY, "torchvision was built for another torch", facts, fix)
+    return case.likely(causes, "torchvision was built for another torch", signals, facts, fix)
 
 
 @explains("extension-not-loaded")
@@ -96,16 +96,9 @@ def warned_of_earlier(signals: list[Signal], case: Case) -> list[Finding] | None
     for key, join in (("undefined-symbol", whose_symbol), ("library-not-found", whose_library)):
         if found := join([signal for signal in case.survived if signal.key == key], case):
             first = found[0]
-            return [
-                case.finding(
-                    first.cause,
-                    Confidence.LIKELY,
-                    first.summary,
-                    (),
-                    [*first.evidence, *signal_evidence(signals)],
-                    first.fix,
-                )
-            ]
+            return case.likely(
+                [first.cause], first.summary, (), [*first.evidence, *signal_evidence(signals)], first.fix
+            )
     named = re.search(r"'_OpNamespace' '(\w+)'|from '(\w+)", signals[0].origin.text)
     package = (named and (named[1] or named[2])) or importer_of(signals[0], case)
     if not package or package.startswith("_") or package == "torch" or not PLAIN_NAME.fullmatch(package):

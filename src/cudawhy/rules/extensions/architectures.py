@@ -38,8 +38,7 @@ add_cause(
     "Torch runs on the card, but an add-on was compiled for other cards only.",
     "a compiled extension may lack code for this card",
     Inspect(
-        "Look up the card's architecture, a number such as 8.6.",
-        "nvidia-smi --query-gpu=name,compute_cap --format=csv",
+        "Look up the card's architecture, a number such as 8.6.", "nvidia-smi --query-gpu=name,compute_cap --format=csv"
     ),
     Install(
         "Delete the extension's build folder and compiled files. Remove any -arch or -gencode from its build "
@@ -117,7 +116,7 @@ def no_code_for_the_card(signals: list[Signal], case: Case) -> list[Finding] | N
     if not cards:
         return case.candidates(causes, signals)
     summary = f"this torch seems to have no code for {setup.describe(cards[0])}"
-    return case.candidates(causes, signals, Confidence.LIKELY, summary, setup.card_origins, replace_torch(case.setup))
+    return case.likely(causes, summary, signals, setup.card_origins, replace_torch(case.setup))
 
 
 def _torch_runs(setup: Setup) -> bool:

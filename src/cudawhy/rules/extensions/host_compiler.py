@@ -105,4 +105,4 @@ def compiler_for_this_toolkit(signals: list[Signal], case: Case) -> list[Finding
     install, variables = get_compiler(Compiler("gcc", version(newest)[:1]), case.setup)
     fix = [install, SetVariable("Select it, delete the build folder, and retry.", variables=variables)]
     summary = f"this CUDA toolkit does not support the C++ compiler: it takes gcc up to {newest}"
-    return [case.finding(Cause.HOST_COMPILER_UNSUPPORTED, Confidence.CERTAIN, summary, signals, fix=fix)]
+    return case.certain(Cause.HOST_COMPILER_UNSUPPORTED, summary, signals, fix=fix)

@@ -8,7 +8,7 @@ from cudawhy.knowledge.legacy import PORT_IT, Interface, oldest_interface, torch
 from cudawhy.knowledge.tables import dotted, sm
 from cudawhy.knowledge.toolkits import cuda_targets, toolkits
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import Advice, ChangeCode, Install, Step
 from cudawhy.rules.case import Case
@@ -105,4 +105,4 @@ def port_or_go_back(signals: list[Signal], case: Case) -> list[Finding] | None:
     interface = oldest_interface(" ".join([*lines, *["torch.utils.ffi"] * bool(case.having("legacy-ffi"))]))
     (plain, *_) = case.as_catalogued(signals)
     fix = legacy_steps(interface, [*frames, *(line.partition(" ")[0] for line in lines)], case.setup)
-    return [case.finding(Cause.LEGACY_EXTENSION_API, Confidence.CERTAIN, plain.summary, signals, fix=fix)]
+    return case.certain(Cause.LEGACY_EXTENSION_API, plain.summary, signals, fix=fix)

@@ -168,11 +168,7 @@ def toolkit_lacks_the_card(signals: list[Signal], case: Case) -> list[Finding] |
         own = case.setup.torch_cuda
         suits_torch = toolkit_steps(own, case.setup) if cuda_targets(own, card) else []
         fix += with_a_torch_for_the_card(case.setup) or suits_torch
-        return [
-            case.finding(
-                Cause.GPU_TOO_NEW, Confidence.LIKELY, f"the compiler is too old to know {sm(card)}", signals, facts, fix
-            )
-        ]
+        return case.likely([Cause.GPU_TOO_NEW], f"the compiler is too old to know {sm(card)}", signals, facts, fix)
     fix = [
         EditFile(
             f"If your card is not {sm(card)}, remove that architecture from the build script or from "
@@ -183,9 +179,7 @@ def toolkit_lacks_the_card(signals: list[Signal], case: Case) -> list[Finding] |
     causes = [Cause.GPU_TOO_OLD, Cause.EXTENSION_ARCH_MISMATCH]
     if case.setup.capabilities and card not in case.setup.capabilities:
         causes.reverse()
-    return case.candidates(
-        causes, signals, Confidence.LIKELY, f"the build asks for {sm(card)}, which this toolkit has dropped", facts, fix
-    )
+    return case.likely(causes, f"the build asks for {sm(card)}, which this toolkit has dropped", signals, facts, fix)
 
 
 def with_a_torch_for_the_card(setup: Setup) -> list[Step] | None:
@@ -202,18 +196,12 @@ def toolkit_for_this_torch(signals: list[Signal], case: Case) -> list[Finding] |
     setup = case.setup
     if setup.cpu_build:
         summary = f"torch {setup.torch_name} has no CUDA, so it does not even look for a toolkit"
-        return case.candidates(
-            [Cause.CPU_ONLY_BUILD, Cause.TOOLKIT_MISSING],
-            signals,
-            Confidence.LIKELY,
-            summary,
-            setup.origins(Topic.TORCH),
-        )
+        return case.likely([Cause.CPU_ONLY_BUILD, Cause.TOOLKIT_MISSING], summary, signals, setup.origins(Topic.TORCH))
     if not setup.torch_cuda:
         return None
     summary = f"the build needs the CUDA {dotted(setup.torch_cuda)} toolkit (nvcc and headers), and found none"
     fix = with_a_torch_for_the_card(setup) or toolkit_steps(setup.torch_cuda, setup)
-    return [case.finding(Cause.TOOLKIT_MISSING, Confidence.CERTAIN, summary, signals, fix=fix)]
+    return case.certain(Cause.TOOLKIT_MISSING, summary, signals, fix=fix)
 
 
 @explains("toolkit-differs")
@@ -238,4 +226,4 @@ def align_toolkit_and_torch(signals: list[Signal], case: Case) -> list[Finding] 
         f"the toolkit is {'CUDA ' + dotted(found) if found else 'another version'}, and torch was built with CUDA "
         f"{dotted(wanted)}"
     )
-    return [case.finding(Cause.TOOLKIT_MISMATCH, Confidence.CERTAIN, summary, signals, fix=fix)]
+    return case.certain(Cause.TOOLKIT_MISMATCH, summary, signals, fix=fix)

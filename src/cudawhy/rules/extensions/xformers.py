@@ -55,7 +55,7 @@ def xformers_reasons(signals: list[Signal], case: Case) -> list[Finding] | None:
     ):
         if clues := case.having(key):
             fix = rebuild_steps(case, "xformers") if key == "xformers-unbuilt" else None
-            return case.candidates(causes, signals, Confidence.LIKELY, summary, [clues[0].origin], fix)
+            return case.likely(causes, summary, signals, [clues[0].origin], fix)
     message = MESSAGES[signals[0].key]
     return case.candidates(
         message.causes, signals, message.confidence, message.summary, fix=rebuild_steps(case, "xformers")
@@ -68,4 +68,4 @@ def xformers_for_another_torch(signals: list[Signal], case: Case) -> list[Findin
     if "built" in values and values["built"] != values["installed"]:
         summary = f"xFormers was built for torch {values['built']}, and torch {values['installed']} is installed"
     fix = rebuild_steps(case, "xformers")
-    return case.candidates([Cause.EXTENSION_ABI_MISMATCH], signals, Confidence.LIKELY, summary, fix=fix)
+    return case.likely([Cause.EXTENSION_ABI_MISMATCH], summary, signals, fix=fix)

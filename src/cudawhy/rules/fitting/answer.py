@@ -29,7 +29,7 @@ from cudawhy.rules.fitting.overview import (
 from cudawhy.rules.fitting.question import Question
 from cudawhy.rules.fitting.releases import SYSTEMS
 from cudawhy.rules.fitting.repair import Edits, Repair, repair
-from cudawhy.rules.fitting.toolchain import takes_the_compiler, toolchain_of
+from cudawhy.rules.fitting.toolchain_choice import takes_the_compiler, toolchain_of
 from cudawhy.rules.job_commands import worded
 from cudawhy.rules.planning import builds_that_run
 from cudawhy.rules.setup import card_in

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 from cudawhy.engine.entries import Stage
 from cudawhy.engine.registry import rule
 from cudawhy.knowledge.builds import python_range
-from cudawhy.knowledge.compatibility import (
-    build_runs,
-    too_old_for_any_build,
-)
+from cudawhy.knowledge.compatibility import build_runs, too_old_for_any_build
 from cudawhy.knowledge.defects import needs_numpy_1
 from cudawhy.knowledge.solver import has_python
 from cudawhy.knowledge.tables import Version, dotted

@@ -15,7 +15,7 @@ from cudawhy.model.facts import Topic, Trust
 from cudawhy.model.steps import Advice, Install, Step
 from cudawhy.rules.commands import build_steps, driver_step, needs_of, proof_step, python_for
 from cudawhy.rules.fitting.question import Question
-from cudawhy.rules.fitting.toolchain import (
+from cudawhy.rules.fitting.toolchain_choice import (
     by_older_architecture,
     takes_the_compiler,
     toolchain_edits,

@@ -18,9 +18,7 @@ add_cause(
         on=ON_HOST,
     ),
     OperateNode(
-        "Until then, an administrator can lower the power limit with `nvidia-smi -pl WATTS`.",
-        on=ON_HOST,
-        root=True,
+        "Until then, an administrator can lower the power limit with `nvidia-smi -pl WATTS`.", on=ON_HOST, root=True
     ),
     NEW_RUNTIME,
     next="Watch `nvidia-smi dmon` under load.",

@@ -16,9 +16,7 @@ add_cause(
     "the GPU may have dropped off the PCIe bus",
     Inspect("Save the evidence first.", "sudo nvidia-bug-report.sh", on=LINUX),
     OperateNode(
-        "Take the node out of service and power-cycle it. Retrying the job there does not help.",
-        on=ON_HOST,
-        root=True,
+        "Take the node out of service and power-cycle it. Retrying the job there does not help.", on=ON_HOST, root=True
     ),
     OperateNode(
         "If it comes back, reseat the card and its power cables, check cooling and the power supply, "
@@ -36,9 +34,7 @@ add_cause(
     "The driver lists fewer GPUs than the machine has.",
     "the node may have lost a GPU",
     Inspect(
-        "Compare the cards on the bus with those in the driver.",
-        "lspci -d 10de: ; nvidia-smi -L",
-        on=LINUX + CONTAINER,
+        "Compare the cards on the bus with those in the driver.", "lspci -d 10de: ; nvidia-smi -L", on=LINUX + CONTAINER
     ),
     Inspect("Look for the card, and an error code, in Device Manager.", on=WINDOWS + WSL),
     OperateNode(
@@ -131,14 +127,4 @@ def withheld(signals: list[Signal], case: Case) -> list[Finding]:
         ),
     ]
     next_step = "Pass that pod's log, or the node's `dmesg -T`."
-    return [
-        case.finding(
-            Cause.GPU_NOT_DETECTED,
-            Confidence.LIKELY,
-            summary.format_map(signals[0].values),
-            signals,
-            (),
-            fix,
-            next_step,
-        )
-    ]
+    return case.likely([Cause.GPU_NOT_DETECTED], summary.format_map(signals[0].values), signals, (), fix, next_step)

@@ -13,9 +13,7 @@ add_cause(
     "The driver asks for a reset or a reboot, for a fault that no other cause names.",
     "the GPU may need a reset",
     ResetGpu(
-        "Stop everything that uses the GPU, and reset it. Reboot if that is refused.",
-        GPU_RESET,
-        on=LINUX + CONTAINER,
+        "Stop everything that uses the GPU, and reset it. Reboot if that is refused.", GPU_RESET, on=LINUX + CONTAINER
     ),
     OperateNode("Restart Windows.", on=WINDOWS + WSL),
     Inspect("If it comes back, send this report to the vendor.", "sudo nvidia-bug-report.sh", on=LINUX),

@@ -40,8 +40,7 @@ add_cause(
         "Take other CUDA and cuDNN folders out of PATH, and import torch before other GPU packages.", on=WINDOWS
     ),
     Inspect(
-        "If not, look for NVIDIA packages of two CUDA versions, and install torch into a new environment.",
-        "{pip} list",
+        "If not, look for NVIDIA packages of two CUDA versions, and install torch into a new environment.", "{pip} list"
     ),
     Rerun("Delete the runtime to get the preinstalled libraries back.", on=COLAB),
     next="Run `cudawhy check` in the job's environment: it names the copy that loads.",
@@ -113,24 +112,9 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
         file, package = file_name(path), package_of(path) or importer_of(signal, case)
         if _TORCH_SYMBOL.search(symbol):
             if package == "torch" and TORCH_LIBRARY.match(file):
-                return [
-                    case.finding(
-                        Cause.LIBRARY_CONFLICT,
-                        Confidence.LIKELY,
-                        "libraries of two torch installations are mixed",
-                        [signal],
-                    )
-                ]
+                return case.likely([Cause.LIBRARY_CONFLICT], "libraries of two torch installations are mixed", [signal])
             summary = f"{file or 'an extension'} was built against another torch: it needs a symbol that this one lacks"
-            return [
-                case.finding(
-                    Cause.EXTENSION_ABI_MISMATCH,
-                    Confidence.CERTAIN,
-                    summary,
-                    [signal],
-                    fix=rebuild_steps(case, package),
-                )
-            ]
+            return case.certain(Cause.EXTENSION_ABI_MISMATCH, summary, [signal], fix=rebuild_steps(case, package))
         if re.match(r"(?i)_ZN?St|GLIBCXX|CXXABI|__cxa_", symbol):
             if package is None and not file:
                 continue
@@ -138,19 +122,17 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
                 f"{file or 'an extension'} was compiled with a newer g++ than the C++ runtime (libstdc++) that "
                 "is loaded"
             )
-            return case.candidates(
+            return case.likely(
                 [Cause.HOST_COMPILER_UNSUPPORTED, Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_CONFLICT],
-                [signal],
-                Confidence.LIKELY,
                 summary,
+                [signal],
                 fix=NEWER_CPP_RUNTIME,
             )
         if re.match(r"cu[A-Z]|nvml[A-Z]", symbol):
-            return case.candidates(
+            return case.likely(
                 [Cause.DRIVER_TOO_OLD, Cause.LIBRARY_CONFLICT],
-                [signal],
-                Confidence.LIKELY,
                 f"the driver's library lacks {symbol}, which newer drivers have",
+                [signal],
             )
         if _CUDA_SYMBOL.search(symbol) or CUDA_LIBRARY.match(file):
             if (
@@ -159,15 +141,12 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
                 and not TORCH_LIBRARY.match(file)
             ):
                 summary = f"{file or 'an extension'} was built with another CUDA version than the one that is loaded"
-                return case.candidates(
-                    [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_CONFLICT, Cause.EXTENSION_ABI_MISMATCH],
-                    [signal],
-                    Confidence.LIKELY,
-                    summary,
+                return case.likely(
+                    [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_CONFLICT, Cause.EXTENSION_ABI_MISMATCH], summary, [signal]
                 )
             summary = (
                 f"{file or 'torch'} needs {symbol[:60]}, and the copy of that library which was loaded is "
                 "another version"
             )
-            return [case.finding(Cause.LIBRARY_CONFLICT, Confidence.CERTAIN, summary, [signal])]
+            return case.certain(Cause.LIBRARY_CONFLICT, summary, [signal])
     return []

@@ -7,7 +7,7 @@ from cudawhy.knowledge.compatibility import cuda_predates
 from cudawhy.knowledge.defects import DEFECTS
 from cudawhy.knowledge.tables import dotted
 from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import Advice, Install
 from cudawhy.rules.case import Case
@@ -148,7 +148,7 @@ def _shadowed(
 ) -> list[Finding] | None:
     if summary := _other_cuda_on_the_machine(case):
         facts = case.setup.origins(Topic.TORCH, Topic.TOOLKIT, Topic.LIBRARY_PATH)
-        return case.candidates([_CONFLICT, *others], signals, Confidence.LIKELY, summary, facts, next_step=next_step)
+        return case.likely([_CONFLICT, *others], summary, signals, facts, next_step=next_step)
     return None
 
 
@@ -161,7 +161,7 @@ def _card_too_new(signals: list[Signal], case: Case) -> list[Finding] | None:
         if cuda and cuda_predates(cuda, card) and setup.torch < (1, 13):
             summary = f"{setup.describe(card)} is newer than CUDA {dotted(cuda)}"
             facts = [*setup.card_origins, *setup.origins(Topic.CUDA)]
-            return [case.finding(Cause.GPU_TOO_NEW, Confidence.LIKELY, summary, signals, facts, install_steps(setup))]
+            return case.likely([Cause.GPU_TOO_NEW], summary, signals, facts, install_steps(setup))
     return None
 
 
@@ -172,10 +172,10 @@ def refused_product(signals: list[Signal], case: Case) -> list[Finding] | None:
     sizes = {name: int(size) for name, size in re.findall(r"\b([mnk]) (\d{1,15})\b", call)}
     if len(sizes) == 3 and (largest := sorted(sizes.values()))[1] * largest[2] > INT_MAX:
         summary = f"a {largest[2]} x {largest[1]} matrix in this product has more than 2**31 - 1 elements"
-        return case.candidates([_LARGE, _CONFLICT], signals, Confidence.LIKELY, summary)
+        return case.likely([_LARGE, _CONFLICT], summary, signals)
     if "CUDA_R_16BF" in call and setup.capabilities and setup.capabilities[-1] < (8, 0):
         summary = f"bfloat16 products need sm_80, and this is {setup.describe(setup.capabilities[-1])}"
-        return [case.finding(Cause.FEATURE_NEEDS_NEWER_GPU, Confidence.LIKELY, summary, signals, setup.card_origins)]
+        return case.likely([Cause.FEATURE_NEEDS_NEWER_GPU], summary, signals, setup.card_origins)
     if found := _card_too_new(signals, case) or _shadowed(signals, case, [_SHAPE, _LARGE], _HOW_TO_TELL):
         return found
     if setup.torch and setup.torch < (1, 10):
@@ -183,13 +183,8 @@ def refused_product(signals: list[Signal], case: Case) -> list[Finding] | None:
             f"torch {setup.torch_name} can pass a product of the wrong shapes on to cuBLAS: "
             "check each Linear layer's input width"
         )
-        return case.candidates(
-            [_SHAPE, _LARGE, _CONFLICT],
-            signals,
-            Confidence.LIKELY,
-            summary,
-            setup.origins(Topic.TORCH),
-            next_step=_HOW_TO_TELL,
+        return case.likely(
+            [_SHAPE, _LARGE, _CONFLICT], summary, signals, setup.origins(Topic.TORCH), next_step=_HOW_TO_TELL
         )
     causes = [_CONFLICT, _SHAPE, _LARGE]
     if not setup.torch and setup.driver and setup.driver < (470,):  # a machine from the years of those releases
@@ -223,7 +218,5 @@ def known_defect(signals: list[Signal], case: Case) -> list[Finding] | None:
             fix = [Advice(defect.remedy), *(install_steps(setup, keep_version=False) or [])]
             facts = [*setup.card_origins, *setup.origins(Topic.TORCH_CUDA, Topic.TORCH)]
             causes = [Cause.LIBRARY_BUG, *MESSAGES[signals[0].key].causes]
-            return case.candidates(
-                causes, signals, Confidence.LIKELY, f"{defect.summary} ({defect.source})", facts, fix
-            )
+            return case.likely(causes, f"{defect.summary} ({defect.source})", signals, facts, fix)
     return None

@@ -125,36 +125,28 @@ def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
                         "ldconfig -p | grep libcuda",
                     )
                 ]
-                return case.candidates(
+                return case.likely(
                     [Cause.LIBRARY_MISSING, Cause.DRIVER_MISSING],
-                    [signal],
-                    Confidence.LIKELY,
                     "the driver's libcuda.so cannot be found under that name",
+                    [signal],
                     fix=fix,
                 )
             causes = [Cause.DRIVER_MISSING, Cause.GPU_HIDDEN, Cause.LIBRARY_MISSING]
             if setup.platform is Platform.CONTAINER and "nvidia-container-cli" not in signal.origin.text:
                 causes = [Cause.GPU_HIDDEN, *causes]
-            return case.candidates(
-                causes,
-                [signal],
-                Confidence.LIKELY,
-                f"{library} comes with the NVIDIA driver, and this process cannot find it",
+            return case.likely(
+                causes, f"{library} comes with the NVIDIA driver, and this process cannot find it", [signal]
             )
         if TORCH_LIBRARY.match(library) and importer != "torch":
             if "cuda" in library and (setup.cpu_build or not re.search(r"_cu\.|_cpp\.", library)):
                 summary = f"an extension needs {library}, which only CUDA builds of torch have"
-                return case.candidates(
-                    [Cause.CPU_ONLY_BUILD, Cause.EXTENSION_ABI_MISMATCH], [signal], Confidence.LIKELY, summary
-                )
+                return case.likely([Cause.CPU_ONLY_BUILD, Cause.EXTENSION_ABI_MISMATCH], summary, [signal])
             fix = [
                 ChangeCode("Import torch before the extension."),
                 *(rebuild_steps(case, importer) or CAUSES[Cause.EXTENSION_ABI_MISMATCH].fix),
             ]
             summary = f"an extension needs {library}, which this torch lacks or has not loaded yet"
-            return case.candidates(
-                [Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING], [signal], Confidence.LIKELY, summary, fix=fix
-            )
+            return case.likely([Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING], summary, [signal], fix=fix)
         if CUDA_LIBRARY.match(library) or TORCH_LIBRARY.match(library):
             return _missing_cuda_library(signal, case, library, importer)
     return []
@@ -175,17 +167,16 @@ def _missing_cuda_library(signal: Signal, case: Case, library: str, importer: st
             f"{who} was built for CUDA {dotted(wanted) if wanted < (11,) else wanted[0]}, and torch for CUDA "
             f"{dotted(installed)}"
         )
-        return case.candidates(
+        return case.likely(
             [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING],
-            [signal],
-            Confidence.LIKELY,
             summary,
+            [signal],
             setup.origins(Topic.TORCH, Topic.TORCH_CUDA),
         )
     # torch has loaded its own copy by now, so an extension that finds none wants another version.
     if not installed and _TORCH_EXTENSION.match(importer or "") and re.match(r"libcu(?:dart|blas|sparse)", library):
         summary = f"{who} needs {library}, which belongs to another CUDA version than torch's"
-        return case.candidates([Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING], [signal], Confidence.LIKELY, summary)
+        return case.likely([Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING], summary, [signal])
     others = [] if importer == "torch" else [Cause.TOOLKIT_MISMATCH]
     confidence = Confidence.CERTAIN if importer == "torch" else Confidence.LIKELY
     return case.candidates([Cause.LIBRARY_MISSING, *others], [signal], confidence, f"{library} cannot be found")
@@ -199,19 +190,13 @@ def whose_dll(signals: list[Signal], case: Case) -> list[Finding]:
         wrong_version = code in ("127", "182") or "procedure" in signal.origin.text
         if in_torch and (wrong_version or code == "1114"):
             summary = f"{file or 'a DLL of torch'} exists, but binds to another version of a DLL that it needs"
-            return case.candidates(
-                [Cause.LIBRARY_CONFLICT, Cause.LIBRARY_MISSING], [signal], Confidence.LIKELY, summary
-            )
+            return case.likely([Cause.LIBRARY_CONFLICT, Cause.LIBRARY_MISSING], summary, [signal])
         if in_torch:
             summary = f"a DLL that {file or 'torch'} needs is missing"
-            return case.candidates(
-                [Cause.LIBRARY_MISSING, Cause.LIBRARY_CONFLICT], [signal], Confidence.LIKELY, summary
-            )
+            return case.likely([Cause.LIBRARY_MISSING, Cause.LIBRARY_CONFLICT], summary, [signal])
         module = f"{signal.values.get('module', '')} {innermost(case.traceback_for(signal), 3)}".lower()
         if re.search(r"^_c\b|^_ext\b|cuda|torch|flash_attn|xformers|mmcv|triton", module):
             causes = [Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING, Cause.TOOLKIT_MISMATCH]
             summary = "an extension's DLL does not fit the installed torch or CUDA"
-            return case.candidates(
-                causes, [signal], Confidence.LIKELY, summary, fix=rebuild_steps(case, importer_of(signal, case))
-            )
+            return case.likely(causes, summary, [signal], fix=rebuild_steps(case, importer_of(signal, case)))
     return []

@@ -144,7 +144,7 @@ def taken_before_the_start(signals: list[Signal], case: Case) -> list[Finding] |
     summary = f"{total - free:.1f} of the GPU's {total:.1f} GiB were taken before vLLM started, by other processes"
     lower = Rerun(f"Or ask only for what is free, if the model fits in that: pass --gpu-memory-utilization {share}.")
     fix = [_FIND_THE_OTHERS, *([lower] if share >= 0.1 else [])]
-    return [case.finding(Cause.OUT_OF_MEMORY, Confidence.CERTAIN, summary, signals, fix=fix)]
+    return case.certain(Cause.OUT_OF_MEMORY, summary, signals, fix=fix)
 
 
 @explains("out-of-memory")
@@ -177,8 +177,8 @@ def who_holds_the_memory(signals: list[Signal], case: Case) -> list[Finding]:
         step = (
             "So large a size may be garbage. If the shapes are right, look for an earlier error or a stale extension."
         )
-        return [case.finding(Cause.OUT_OF_MEMORY, Confidence.LIKELY, summary, signals, fix=fix, next_step=step)]
-    return [case.finding(Cause.OUT_OF_MEMORY, Confidence.CERTAIN, summary, signals, fix=fix)]
+        return case.likely([Cause.OUT_OF_MEMORY], summary, signals, fix=fix, next_step=step)
+    return case.certain(Cause.OUT_OF_MEMORY, summary, signals, fix=fix)
 
 
 def _ran_out(figures: _Figures) -> str:

@@ -77,22 +77,10 @@ def embedding_or_index_select(signals: list[Signal], case: Case) -> list[Finding
     traceback = case.traceback_for(signals[0])
     frame, evidence = innermost(traceback), _frame_evidence(traceback)
     if _LOOKUP.search(frame):
-        return [
-            case.finding(
-                _EMBEDDING,
-                Confidence.CERTAIN,
-                "a token or position id is outside the embedding table",
-                signals,
-                evidence,
-            )
-        ]
+        return case.certain(_EMBEDDING, "a token or position id is outside the embedding table", signals, evidence)
     if re.search(r"index_(?:select|add|copy|fill)|gather\(|torch_geometric", frame):
-        return case.candidates(
-            [_INDEX, _EMBEDDING],
-            signals,
-            Confidence.LIKELY,
-            "an index given to an indexing operation is outside the tensor",
-            evidence,
+        return case.likely(
+            [_INDEX, _EMBEDDING], "an index given to an indexing operation is outside the tensor", signals, evidence
         )
     return None
 
@@ -104,13 +92,9 @@ def index_on_behalf_of_a_layer(signals: list[Signal], case: Case) -> list[Findin
     if case.having("label-assertion", "row-lookup-assertion"):
         return case.candidates([_INDEX], signals, Confidence.POSSIBLE, "another assertion failed too")
     if _LOOKUP.search(frame):
-        return case.candidates(
-            [_EMBEDDING, _INDEX], signals, Confidence.LIKELY, "an id is outside an embedding table", evidence
-        )
+        return case.likely([_EMBEDDING, _INDEX], "an id is outside an embedding table", signals, evidence)
     if "one_hot" in frame:
-        return case.candidates(
-            [_LABEL, _INDEX], signals, Confidence.LIKELY, "a label given to one_hot is not below num_classes", evidence
-        )
+        return case.likely([_LABEL, _INDEX], "a label given to one_hot is not below num_classes", signals, evidence)
     return None
 
 
@@ -119,14 +103,14 @@ def compiled_index(signals: list[Signal], case: Case) -> list[Finding] | None:
     size = signals[0].values.get("size", "")
     if size.isdecimal() and int(size) >= _SMALLEST_VOCABULARY:
         summary = f"an index in compiled code is not below {size}, which looks like a vocabulary's size"
-        return case.candidates([_EMBEDDING, _INDEX, _LABEL], signals, Confidence.LIKELY, summary)
+        return case.likely([_EMBEDDING, _INDEX, _LABEL], summary, signals)
     return None
 
 
 def overlong_sequence(signals: list[Signal], case: Case) -> list[Finding]:
     summary = "a sequence is longer than the model's position table"
     warning = signal_evidence(case.having("sequence-too-long"))
-    return case.candidates([_EMBEDDING, _LABEL, _INDEX], signals, Confidence.LIKELY, summary, warning)
+    return case.likely([_EMBEDDING, _LABEL, _INDEX], summary, signals, warning)
 
 
 @explains("device-assert")
@@ -144,9 +128,7 @@ def assertion_without_its_line(signals: list[Signal], case: Case) -> list[Findin
     for cause, operation, name in _OPERATIONS:
         if operation.search(innermost(traceback)):
             summary = f"a kernel's assertion failed at {name}"
-            return case.candidates(
-                [cause, *usual], signals, Confidence.LIKELY, summary, _frame_evidence(traceback), next_step=_HOW_TO_TELL
-            )
+            return case.likely([cause, *usual], summary, signals, _frame_evidence(traceback), next_step=_HOW_TO_TELL)
     if case.having("sequence-too-long"):
         return overlong_sequence(signals, case)
     tilt = []

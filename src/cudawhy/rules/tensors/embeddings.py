@@ -15,8 +15,7 @@ add_cause(
         "print(ids.min().item(), ids.max().item(), ids.shape, embedding.num_embeddings)",
     ),
     ChangeCode(
-        "If you added tokens (a pad token too), grow the table.",
-        "model.resize_token_embeddings(len(tokenizer))",
+        "If you added tokens (a pad token too), grow the table.", "model.resize_token_embeddings(len(tokenizer))"
     ),
     ChangeCode(
         "If the sequence is longer than the model's position table, tokenize with truncation=True and a max_length."

@@ -99,7 +99,5 @@ add_fault(
 def empty_or_too_large(signals: list[Signal], case: Case) -> list[Finding] | None:
     if empty := case.having("empty-shape"):
         summary = "a kernel was launched on an empty tensor"
-        return case.candidates(
-            [Cause.EMPTY_TENSOR, Cause.TENSOR_TOO_LARGE], signals, Confidence.LIKELY, summary, signal_evidence(empty)
-        )
+        return case.likely([Cause.EMPTY_TENSOR, Cause.TENSOR_TOO_LARGE], summary, signals, signal_evidence(empty))
     return None

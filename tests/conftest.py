@@ -11,12 +11,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(optionalhook=True)
+@pytest.hookimpl(optionalhook=True, wrapper=True)
 def pytest_xdist_auto_num_workers(config):
     """Real clusters run one at a time. A few tests start sooner in one process, and snapshots are pruned in one."""
-    if "not real_cluster" not in config.option.markexpr or config.option.keyword or config.option.update_snapshots:
+    cores, option = (yield), config.option
+    if "not real_cluster" not in option.markexpr or option.keyword or option.update_snapshots:
         return 0
-    return None
+    return cores + 1  # some tests only wait for a timeout
 
 
 def _unless_forbidden(report, node):

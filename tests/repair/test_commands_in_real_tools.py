@@ -1,5 +1,6 @@
 """The commands that compat prints, carried out by real bash, IPython, pip, uv and nvcc."""
 
+import importlib.util
 import re
 import subprocess
 import sys
@@ -35,7 +36,8 @@ def indexes(tmp_path):
 def test_the_fix_replaces_one_build_with_another_of_the_same_version(installer, indexes, tmp_path):
     remove, install, _ = commands(gpu="GTX 1080", torch="2.8.0+cu128", installer=installer)
     script = [
-        f"{sys.executable} -m venv env && source env/bin/activate",
+        f"{sys.executable} -m venv --without-pip env && source env/bin/activate",
+        f"ln -s {Path(importlib.util.find_spec('pip').origin).parent} env/lib/*/site-packages",  # it is compiled already
         install.replace("cu126", "cu128"),
         remove,
         install,

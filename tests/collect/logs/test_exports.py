@@ -16,7 +16,9 @@ LOGS = {
     "        Uncorrectable Error : 2\n        Pending : Yes\n        Remapping Failure Occurred : No\n",
     "two runs": traceback(OOM) + traceback("KeyError: 'a, b'"),
     "unexplained": traceback("ValueError: odd", (f"{LIB}/vllm/config.py", "check", "raise ValueError(")),
-    "long": progress(9000) + traceback(OOM) + "cleaning up the scratch folder\n" * 9000,
+    "long": progress(1200).replace("\n", " grad=0.5" * 60 + "\n")
+    + traceback(OOM)
+    + ("cleaning up " * 50 + "\n") * 1200,
 }
 
 

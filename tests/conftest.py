@@ -20,6 +20,11 @@ def pytest_xdist_auto_num_workers(config):
     return cores + 1  # some tests only wait for a timeout
 
 
+def pytest_collection_finish(session):
+    if session.testsfailed:  # syrupy would delete the snapshots of a module that cannot be imported, as unused
+        session.config.option.update_snapshots = False
+
+
 def _unless_forbidden(report, node):
     if report.skipped and os.environ.get("CUDAWHY_FORBID_SKIPS") and not node.get_closest_marker("gpu"):
         report.outcome, report.longrepr = "failed", f"skipped, which CI forbids: {report.longrepr}"

@@ -86,18 +86,19 @@ def _gate_search() -> Callable[[str], Gates]:
     """Looks through a passage's packed text for the gates of all the readers' long tables."""
     from cudawhy.logs.search import Searcher
 
-    tables = (environment.FIELDS, environment.PLATFORMS, failures.MARKS, milestones.MARKS, schedulers.MANAGED)
-    spaced = {gate: gate.replace(" ", "") for table in tables for _, gate, _ in table}
-    literals = list(dict.fromkeys([*messages.gates(), *error_codes.gates(), *spaced.values()]))
+    marks = (failures.MARKS, milestones.MARKS, schedulers.MANAGED)
+    tables = (environment.FIELDS_IN_A_CROWD, environment.PLATFORMS, *marks)
+    packed = {gate: gate.replace(" ", "") for table in tables for _, gate, _ in table}
+    literals = list(dict.fromkeys([*messages.gates(), *error_codes.gates(), *packed.values()]))
     searcher = Searcher([literal.encode() for literal in literals])
     searcher.prepare(once=True)
 
     @lru_cache(maxsize=256)
     def gates(found: frozenset[int]) -> Gates:
         held = {literals[index] for index in found}
-        return Gates(held, {gate for gate, literal in spaced.items() if literal not in held})
+        return Gates(held, {id(table): [row for row in table if packed[row[1]] in held] for table in tables})
 
-    return lambda packed: gates(frozenset(searcher.present_in(packed.encode())))
+    return lambda text: gates(frozenset(searcher.present_in(text.encode())))
 
 
 class Collector:

@@ -2,10 +2,10 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from cudawhy.logs.lines import Line
 from cudawhy.model.facts import Origin
@@ -22,7 +22,7 @@ _HOST = re.compile(r"(?<![\w.-])([\w.-]+):(\d{1,9}):\d+ \[\d+\]|\bip=(\d+\.[\d.]
 
 class Gates(NamedTuple):
     held: Container[str]  # of those for `Passage.holds`
-    absent: Container[str]  # of those for `Passage.find_each`
+    rows: Mapping[int, Sequence[Any]]  # by the id of a table for `Passage.find_each`, those that may match
 
 
 class Passage:
@@ -37,7 +37,7 @@ class Passage:
         self.text = "\n".join(line.text for line in lines)
         self._spaced = self.text.encode("ascii", "replace").lower().translate(_SEPARATORS).decode()
         self.packed = self._spaced.replace(" ", "")
-        held, self._absent = gates(self.packed) if gates else Gates(self.packed, ())
+        held, self._rows = gates(self.packed) if gates else Gates(self.packed, {})
         self.holds: Callable[[str], bool] = held.__contains__
         self.in_a_crowd = gates is not None
         self._line_starts = [0, *accumulate(len(line.text) + 1 for line in lines)]
@@ -60,10 +60,10 @@ class Passage:
         """Matches in `text`. The pattern is not even compiled unless the lower-case words `gate` occur."""
         return re.finditer(pattern, self.text) if gate in self._spaced else _NOTHING
 
-    def find_each(self, rows: Iterable[tuple[Label, str, str]]) -> Iterator[tuple[Label, list[re.Match[str]]]]:
+    def find_each(self, table: Sequence[tuple[Label, str, str]]) -> Iterator[tuple[Label, list[re.Match[str]]]]:
         """For a table of labels, gates and patterns, the matches of each row that has any."""
-        for label, gate, pattern in rows:
-            if gate not in self._absent and (matches := list(self.find(gate, pattern))):
+        for label, gate, pattern in self._rows.get(id(table), table):
+            if gate in self._spaced and (matches := list(re.finditer(pattern, self.text))):
                 yield label, matches
 
     def find_lines(self, gate: str, pattern: str) -> list[re.Match[str]]:

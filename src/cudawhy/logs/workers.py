@@ -1,5 +1,6 @@
 """Runs one function over many items in threads or in forked processes, and in the caller where there are none."""
 
+import gc
 import os
 import signal
 import sys
@@ -87,6 +88,7 @@ def _start_worker(work: Callable[[Any], Any]) -> None:
 
     global _inherited
     _inherited = work
+    gc.freeze()  # a collection would copy every page that is shared with the parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(RuntimeError):
         threading.Thread(target=end_with_parent, daemon=True).start()

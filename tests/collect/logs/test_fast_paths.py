@@ -53,7 +53,7 @@ def facts_of(texts):
 def test_logs_that_differ_in_their_numbers_give_the_facts_of_the_plain_way(text, chance):
     texts = [text, *(re.sub("[0-9]", lambda _: str(chance.randrange(10)), text) for _ in range(2))]
     with (
-        patch.object(collect, "_gate_search", lambda: lambda packed: Gates(packed, ())),
+        patch.object(collect, "_gate_search", lambda: lambda packed: Gates(packed, {})),
         patch.object(Passage, "shape", property(lambda passage: passage.text)),
         patch.object(Passage, "find_lines", lambda *arguments: list(Passage.find(*arguments))),
         patch.object(tracebacks, "_tokens", tracebacks._TOKEN.finditer),

@@ -161,9 +161,9 @@ _CARD_IN_PROSE = (
 )
 _ADVICE = r"(?i)(?:e\.g\.?,?|such as|like|requires?(?: an?)?|or) ?$"
 _MAX_PER_FIELD = 32
-FIELDS = [(field, field.gate, field.pattern.replace(" ", r"\s")) for field in _FIELDS]
+_ALL_FIELDS = [(field, field.gate, field.pattern.replace(" ", r"\s")) for field in _FIELDS]
 # Nobody's own words stand in a thousand logs.
-_FIELDS_IN_A_CROWD = [row for row in FIELDS if row[0].trust is not Trust.PROSE or row[0].topic is Topic.TORCH]
+FIELDS_IN_A_CROWD = [row for row in _ALL_FIELDS if row[0].trust is not Trust.PROSE or row[0].topic is Topic.TORCH]
 
 TRIGGERS = (
     *(field.gate for field in _FIELDS if field.searched),
@@ -177,7 +177,7 @@ TRIGGERS = (
 
 
 def read(passage: Passage) -> Iterator[Setting]:
-    for field, matches in passage.find_each(_FIELDS_IN_A_CROWD if passage.in_a_crowd else FIELDS):
+    for field, matches in passage.find_each(FIELDS_IN_A_CROWD if passage.in_a_crowd else _ALL_FIELDS):
         seen: set[str] = set()
         for match in matches:
             value = " ".join(match[1].split())

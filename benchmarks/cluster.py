@@ -106,10 +106,7 @@ def peak_megabytes(command: list[str]) -> float:
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(OSError):
-                family = [
-                    str(process.pid),
-                    *Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split(),
-                ]
+                family = [process.pid, *Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
                 rows = (row for pid in family for row in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
                 peak = max(peak, sum(int(row.split()[1]) for row in rows if row.startswith("Pss:")))
             time.sleep(0.02)
@@ -126,8 +123,8 @@ def measure(title: str, folder: Path, culprit: int, repeats: int, cores: int) ->
         raise SystemExit(f"{title}: expected rank {culprit}, got {first}")
     wide = peak_megabytes([sys.executable, "-c", ON_MORE_CORES, str(cores), "explain", str(folder)])
     print(
-        f"{title:<34} cudawhy {best.seconds:6.2f} s {peak_megabytes(ours):4.0f} MB ({wide:.0f} MB as on {cores} cores)"
-        f"   ripgrep {peer.seconds:5.2f} s   ratio {best.seconds / peer.seconds:5.2f}"
+        f"{title:<34} cudawhy {best.seconds:6.2f} s ({best.cpu_seconds:.1f} s CPU) {peak_megabytes(ours):4.0f} MB "
+        f"({wide:.0f} MB on {cores} cores)   ripgrep {peer.seconds:5.2f} s   ratio {best.seconds / peer.seconds:5.2f}"
     )
     return best.seconds
 

@@ -49,7 +49,7 @@ def main() -> None:
                 shutil.rmtree(copy, ignore_errors=True)
                 shutil.copytree(original, copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
                 runs.append(run(command))
-            seconds, megabytes, output = min(runs)
+            seconds, megabytes, output, _ = min(runs)
             summary = json.loads(output)["summary"] if name != "hipify" else ""
             print(f"{name:14}{seconds:6.2f} s{megabytes:6.0f} MB  {summary}")
 

@@ -75,6 +75,7 @@ class Run(NamedTuple):
     seconds: float
     megabytes: float
     output: bytes
+    cpu_seconds: float  # of all its threads and workers
 
 
 def training_line(chance: random.Random, step: int) -> str:
@@ -109,7 +110,7 @@ def run(command: list[str]) -> Run:
         output = process.stdout.read()
         usage = os.wait4(process.pid, 0)[2]
     unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-    return Run(time.perf_counter() - start, usage.ru_maxrss / unit, output)
+    return Run(time.perf_counter() - start, usage.ru_maxrss / unit, output, usage.ru_utime + usage.ru_stime)
 
 
 def cudawhy_command(*arguments: str | Path) -> list[str]:
@@ -161,8 +162,9 @@ def compare(title: str, ours: list[str], cause: str | None, peer_name: str, peer
     causes = [finding["cause"] for finding in json.loads(best.output)["findings"]]
     if cause and cause not in causes:
         raise SystemExit(f"{title}: expected {cause}, got {causes}")
+    megabytes = max(pair[0].megabytes for pair in pairs)
     print(
-        f"{title:<24} cudawhy {best.seconds:6.3f} s {max(pair[0].megabytes for pair in pairs):4.0f} MB   "
+        f"{title:<24} cudawhy {best.seconds:6.3f} s ({best.cpu_seconds:.2f} s CPU) {megabytes:4.0f} MB   "
         f"{peer_name} {best_peer.seconds:6.3f} s   ratio {best.seconds / best_peer.seconds:5.2f}"
     )
 

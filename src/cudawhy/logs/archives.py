@@ -33,7 +33,8 @@ def _take(stream: Stream, size: int) -> Iterator[bytes]:
 
 
 def tar_members(stream: Stream, name: str, reading: Reading) -> Iterator[Member]:
-    # tarfile parses the headers alone: its own reader drops the last block of a cut member.
+    # tarfile parses the headers alone: its own reader drops the last block of a cut member, and takes any
+    # size of header into memory.
     long_name = None
     while (record := stream.read(_TAR_RECORD)).strip(b"\0"):
         try:

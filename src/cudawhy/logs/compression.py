@@ -1,4 +1,7 @@
-"""Decompresses a stream in bounded memory, and keeps what comes before any damage."""
+"""Decompresses a stream in bounded memory, and keeps what comes before any damage.
+
+`lzma.open` and `bz2.open` would pass over a damaged later frame, or text after the last one, in silence.
+"""
 
 import sys
 import zlib

@@ -18,13 +18,13 @@ MAX_THREADS, MAX_PROCESSES = 4, 8
 # No threads (Pyodide), no semaphores (AWS Lambda), a limit on processes, or a daemon, which may have no children.
 _UNAVAILABLE = (RuntimeError, OSError, ImportError, AssertionError, futures.TimeoutError)
 _START_SECONDS = 10
-_inherited: Callable[[Any], Any]  # a forked worker's function, which so needs no pickling
+_inherited: Callable[[Any], Any]  # a forked worker's function, which then needs no pickling
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     count = min(os.cpu_count() or 1, MAX_THREADS)
     with futures.ThreadPoolExecutor(count) as pool:
-        yield from _in_order(work, items, lambda item: pool.submit(work, item), 2 * count)
+        yield from _in_order(work, items, lambda item: pool.submit(work, item), count + 1)
 
 
 def in_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -57,7 +57,7 @@ _PROGRESS = (
     r"\d ?(?:it/s|s/it)|\"POST \S+ HTTP/1\.1\" 200|\bloss['\"]?(?:[:=] ?| )\d|\b(?:epoch|step"
     r"|iter(?:ation)?)[:= \[]{1,3}\d"
 )
-_LAST_PROGRESS = re.compile(f"(?i).*({_PROGRESS})")
+_LAST_PROGRESS = re.compile(rf'(?i).*(?=[\d"lesi])({_PROGRESS})')
 _PROGRESS_WORDS = ("it/s", "s/it", "loss", "epoch", "step", "iter", "http/1.1")
 _PROGRESS_REACH = 24 << 10
 _PROGRESS_KEPT = 12

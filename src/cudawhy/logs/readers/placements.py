@@ -86,10 +86,10 @@ def _variables(passage: Passage) -> Iterator[Placement]:
     for line, start in passage.lines_with("host", "node", "local", "world"):
         if len(line.text) > 300 or "rank" not in (line.shown.lower()) or line.text.startswith(("rank :", "File ")):
             continue
-        values = _values_in(line.text)
+        values = {} if _IS_REPORT.search(line.text) else _values_in(line.text)
         numbers = {name: int(value) for name, value in values.items() if name != "host"}
         rank = numbers.get("rank", line.rank if line.stated else None)
-        if rank is not None and values.keys() - {"rank", "pid"} and not _IS_REPORT.search(line.text):
+        if rank is not None and values.keys() - {"rank", "pid"}:
             local, pid, world = (numbers.get(name) for name in ("local_rank", "pid", "world"))
             yield Placement(passage.origin(start), rank, local, values.get("host"), pid, None, world)
 

@@ -39,7 +39,7 @@ _ILL, _ABORT, _BUS, _FPE, _KILL, _SEGV = -4, -6, -7, -8, -9, -11
 Error = Signal | Traceback
 
 
-@dataclass
+@dataclass(slots=True)
 class ProcessEnd:
     who: Who
     fate: Fate

@@ -15,7 +15,7 @@ _TORCHRUN = (Teller.FIRST_FAILURE, Teller.TABLE, Teller.ROOT_CAUSE, Teller.TEARD
 _MAX_WORLD = 1 << 18
 
 
-@dataclass
+@dataclass(slots=True)
 class Seat:
     host: str | None = None
     gpu: str | None = None

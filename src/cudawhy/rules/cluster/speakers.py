@@ -44,6 +44,7 @@ class Speakers:
         exits = sorted(log.all(Exit), key=lambda one: one.origin.position)
         headed = self._headed(log, exits)
         placed: dict[int, Traceback] = {}
+        known: dict[Who, Who] = {}  # one object for each process, not for each fact
         for fact in sorted(log.facts, key=lambda fact: not isinstance(fact, Traceback)):
             if isinstance(fact, Xid) or is_about_the_node(fact) or is_listed(fact):
                 continue
@@ -61,7 +62,7 @@ class Speakers:
             else:
                 new = Milestone(origin, fact.event)
             self.facts.append(new)
-            self._who[id(new)] = who
+            self._who[id(new)] = known.setdefault(who, who)
 
     def _printer_of(self, fact: Signal | Traceback | Milestone, headed: dict[int, Who]) -> Who:
         who, raised = self._roster.who(fact.origin), fact.traceback if isinstance(fact, Signal) else fact

@@ -57,8 +57,8 @@ def _decode_wide(decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
 def decode(data: bytes) -> str:
     """UTF-8 with a few broken characters, as at a cut, stays UTF-8."""
     text = data.decode("utf-8", "replace")
-    broken = text.count("\ufffd")
-    if not broken or broken * 2 <= len(text) - len(text.encode("ascii", "ignore")) or "\ufffd".encode() in data:
+    broken = text.count("\ufffd") - data.count("\ufffd".encode())
+    if not broken or broken * 2 <= len(text) - len(text.encode("ascii", "ignore")):
         return text
     sample = b"\n".join(line for line in data.splitlines() if not line.isascii())[:SNIFF_SIZE]
     return data.decode(_encoding_of(sample, _CODE_PAGES) or _CODE_PAGES[0], "replace")

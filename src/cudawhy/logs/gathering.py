@@ -60,8 +60,8 @@ def _add_crowd(files: Sequence[File], collector: Collector, reading: Reading) ->
         return part, own.detached()
 
     prepare_for_a_crowd()
-    for kind in (Origin, Frame, *get_args(Fact)):  # twice as fast as a frozen dataclass's own way
-        copyreg.pickle(kind, lambda one: (type(one), attrgetter(*one.__match_args__)(one)))
+    for kind in (Origin, Frame, *get_args(Fact)):  # a frozen dataclass's own pickling is slow
+        copyreg.pickle(kind, lambda one: (type(one), attrgetter(*one.__slots__)(one)))
     first_log, starts = collector.reserve(len(files) * _LOGS_PER_FILE), range(0, len(files), _BATCH)
     for start, (part, own) in zip(starts, in_processes(read, starts), strict=True):
         collector.absorb(part)

@@ -37,7 +37,7 @@ def test_the_fix_replaces_one_build_with_another_of_the_same_version(installer, 
     remove, install, _ = commands(gpu="GTX 1080", torch="2.8.0+cu128", installer=installer)
     script = [
         f"{sys.executable} -m venv --without-pip env && source env/bin/activate",
-        f"ln -s {Path(importlib.util.find_spec('pip').origin).parent} env/lib/*/site-packages",  # it is compiled already
+        f"ln -s {Path(importlib.util.find_spec('pip').origin).parent} env/lib/*/site-packages",  # already compiled
         install.replace("cu126", "cu128"),
         remove,
         install,

@@ -15,7 +15,7 @@ from pathlib import Path
 from speed import cudawhy_command, run
 
 import cudawhy
-from cudawhy.fleet.saving import save_all
+from cudawhy.collect.schedulers.saving import save_all
 from cudawhy.model.machine import (
     BusDevice,
     DeviceFile,

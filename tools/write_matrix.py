@@ -6,19 +6,19 @@ python tools/write_matrix.py
 from itertools import groupby
 from pathlib import Path
 
-from cudawhy.knowledge.builds import Build, plain_default, python_range
-from cudawhy.knowledge.compatibility import wheels_for
-from cudawhy.knowledge.tables import dotted, span
-from cudawhy.knowledge.toolkits import toolkits
+from cudawhy.commands.compat.tables import card_matrix, toolkit_table
 from cudawhy.model.compatibility import Table
 from cudawhy.render.as_markdown import grid
-from cudawhy.rules.fitting.overview import card_matrix, toolkit_table
-from cudawhy.rules.fitting.releases import SYSTEMS
+from cudawhy.tables.builds import Build, plain_default, python_range
+from cudawhy.tables.compatibility import wheels_for
+from cudawhy.tables.releases import SYSTEMS
+from cudawhy.tables.rows import dotted, span
+from cudawhy.tables.toolkits import toolkits
 
 PAGE = Path(__file__).parent.parent / "docs" / "matrix.md"
 INTRODUCTION = """# The matrix
 
-Written by `python tools/write_matrix.py` from the tables in `src/cudawhy/knowledge/data/`, where each row names its
+Written by `python tools/write_matrix.py` from the tables in `src/cudawhy/tables/data/`, where each row names its
 source. [Compat](compat.md) has the rules for reading it, and `cudawhy compat` applies them for you.
 
 - A card's torch releases are those with at least one build for it. The best build is the one offered when the driver

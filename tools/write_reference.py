@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from cudawhy.commands.causes import reference_for
 from cudawhy.render import as_markdown
 from cudawhy.render.schema import schema_text
 from cudawhy.render.words import words_in
-from cudawhy.rules.reference import reference_for
 
 DOCS = Path(__file__).parent.parent / "docs"
 OPENING = """`cudawhy causes ID` prints one of these. It also takes an error code's name

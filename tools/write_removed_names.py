@@ -16,7 +16,7 @@ from pathlib import Path
 
 from cudawhy.porting.removed_names import BASE, ENTRIES
 
-TABLE = Path(__file__).parent.parent / "src/cudawhy/knowledge/data/removed_names.tsv"
+TABLE = Path(__file__).parent.parent / "src/cudawhy/tables/data/removed_names.tsv"
 SOURCE = "torch-headers"
 API = "torch/csrc/api/include"
 # An old header that is gone -> the entry that port puts in its place.

@@ -8,11 +8,11 @@ from itertools import chain
 from os import PathLike, fspath
 from typing import TYPE_CHECKING
 
-from cudawhy.flags import card_settings, platform_settings, torch_settings
-from cudawhy.flags import stated_settings as stated_settings
-from cudawhy.inprocess import ATTACHED
-from cudawhy.logs.documents import Input, documents_at, documents_in
-from cudawhy.logs.stream import Reading
+from cudawhy.collect.logs.documents import Input, documents_at, documents_in
+from cudawhy.collect.logs.stream import Reading
+from cudawhy.commands.options import card_settings, platform_settings, torch_settings
+from cudawhy.commands.options import stated_settings as stated_settings
+from cudawhy.injected.guard import ATTACHED
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.compatibility import Compatibility
 from cudawhy.model.diagnosis import Diagnosis
@@ -20,9 +20,9 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.facts import Setting
 
 if TYPE_CHECKING:
+    from cudawhy.commands.guard import Guard
     from cudawhy.model.fleet import FleetCheckup
     from cudawhy.model.porting import Porting
-    from cudawhy.running.block import Guard
 
 Source = str | bytes | PathLike[str] | BaseException
 
@@ -38,7 +38,7 @@ def explain(
     """
     settings = card_settings(gpu) + stated_settings(torch=torch, driver=driver)
     if len(sources) == 1 and hasattr(sources[0], ATTACHED):
-        from cudawhy.running.block import refused
+        from cudawhy.commands.guard import refused
 
         return refused(sources[0])
     reading = Reading()
@@ -64,8 +64,8 @@ def compat(
     `file` holds a project's pins, and the keywords outrank it. Raises `InputError` where it cannot be read, or where
     a keyword is no value of its kind. An unknown card or version is no error: `works` is then None.
     """
-    from cudawhy.rules.fitting.question import question_of
-    from cudawhy.rules.fitting.shared_names import answer_for_each_chip
+    from cudawhy.commands.compat.ambiguous_cards import answer_for_each_chip
+    from cudawhy.engine.question import question_of
 
     settings = [
         *card_settings(gpu),
@@ -76,8 +76,8 @@ def compat(
     settings += platform_settings(os or ("windows" if on_windows else "linux"), installer, shell, cuda_compat)
     if file is None:
         return answer_for_each_chip(question_of(settings))
-    from cudawhy.pins.read import read_pins
-    from cudawhy.rules.fitting.project import answer_for_project
+    from cudawhy.collect.project.formats import read_pins
+    from cudawhy.commands.compat.project import answer_for_project
 
     return answer_for_project(read_pins(fspath(file)), settings)
 
@@ -98,9 +98,9 @@ def check(
     With `gpu`, it judges the environment for that card and leaves the machine aside. `timeout` is the wait for each
     driver call, in seconds. `save` names a file for the snapshot. Raises `InputError` where `python` cannot be run.
     """
-    from cudawhy.inspection.facts import checkup_of
-    from cudawhy.inspection.looking import look, request_of
-    from cudawhy.machine.snapshot import check_destination, save_snapshot
+    from cudawhy.collect.machine.snapshot import check_destination, save_snapshot
+    from cudawhy.commands.check.facts import checkup_of
+    from cudawhy.commands.check.inspection import look, request_of
 
     request = request_of(gpu, driver, expect_gpus, trial, timeout)
     if save is not None:
@@ -131,8 +131,8 @@ def preflight(
     Returns the diagnosis if all are fit to start, and else raises `PreflightError`, which carries it. Raises
     `InputError` where the cluster cannot be asked. A connection to Ray that the program has is used, and left open.
     """
-    from cudawhy.fleet.order import order_of
-    from cudawhy.inspection.touring import tour
+    from cudawhy.collect.schedulers.options import order_of
+    from cudawhy.commands.preflight.inspection import tour
     from cudawhy.model.fleet import PreflightError
     from cudawhy.render.as_text import render
 
@@ -151,14 +151,14 @@ def port(path: str | PathLike[str], *, gpu: str | Iterable[str] | None = None, w
 
     Raises `InputError` where the folder cannot be read or written. Nothing has then been changed.
     """
-    from cudawhy.porting.answer import port_folder
+    from cudawhy.commands.port import port_folder
 
     return port_folder(fspath(path), [setting.value for setting in card_settings(gpu)], write)
 
 
 def undo_port(path: str | PathLike[str]) -> "Porting":
     """Takes back the last write of `port`. Raises `InputError` where that would lose a later edit."""
-    from cudawhy.porting.answer import undo_folder
+    from cudawhy.commands.port import undo_folder
 
     return undo_folder(fspath(path))
 
@@ -168,7 +168,7 @@ def guard(*, rehearse: bool = False, gpus: int = 1, split_large: bool = False, e
 
     It holds for every thread of the process. The keywords are the options of `cudawhy run`.
     """
-    from cudawhy.running.block import Guard
+    from cudawhy.commands.guard import Guard
 
     if gpus < 1 or (gpus > 1 and not rehearse):
         raise InputError(f"gpus is how many GPUs to rehearse with, from 1 up, and needs rehearse=True; got {gpus}")
@@ -201,7 +201,7 @@ def unload_ipython_extension(shell: object) -> None:
 
 def explain_documents(documents: Iterable[Input], reading: Reading, settings: Iterable[Setting] = ()) -> Diagnosis:
     # Each command imports its own rules, since imports take most of a short answer's time.
-    from cudawhy.explaining.answer import answer_for
+    from cudawhy.commands.explain import answer_for
 
     return answer_for(documents, reading, settings)
 

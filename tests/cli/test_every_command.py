@@ -155,7 +155,7 @@ def texts():
                 yield "".join(part.value if isinstance(part, ast.Constant) else "X" for part in node.values)
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 yield node.value
-    for path in (*ROOT.glob("docs/*.md"), ROOT / "README.md", *ROOT.glob("src/cudawhy/knowledge/data/*.tsv")):
+    for path in (*ROOT.glob("docs/*.md"), ROOT / "README.md", *ROOT.glob("src/cudawhy/tables/data/*.tsv")):
         yield from path.read_text(encoding="utf-8").splitlines()
 
 

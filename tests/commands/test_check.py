@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-import cudawhy.probe
-from cudawhy.machine import interpreters
+import cudawhy.injected.probe
+from cudawhy.collect.machine import interpreters
 from tests.support.machines import is_clear, needs_gcc, only, write
 from tests.support.real_tools import old_python
 
@@ -136,7 +136,7 @@ def test_python_3_6(machine):
 
 
 def test_the_probe_keeps_to_the_syntax_and_library_of_python_3_6():
-    for file in Path(cudawhy.probe.__file__).parent.glob("*.py"):
+    for file in Path(cudawhy.injected.probe.__file__).parent.glob("*.py"):
         nodes = list(ast.walk(ast.parse(file.read_text(), feature_version=(3, 6))))
         names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]

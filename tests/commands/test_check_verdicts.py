@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import cudawhy
-from cudawhy.machine import binaries
-from cudawhy.machine.walk import ENVIRONMENT
+from cudawhy.collect.machine import binaries
+from cudawhy.collect.machine.find_binaries import ENVIRONMENT
 from tests.support.hardware_reports import RESET_OR_REBOOT, ended_by, link_error, recovery
 from tests.support.machines import SUFFIX, address, commands, is_clear, needs_gcc, only, outcome, write, xid
 

@@ -8,10 +8,10 @@ import pytest
 import cudawhy
 from cudawhy import compat
 from cudawhy.cli.main import main
-from cudawhy.knowledge.builds import builds
-from cudawhy.knowledge.card_lookup import card_exactly
-from cudawhy.knowledge.tables import dotted
-from cudawhy.knowledge.typical_cards import TYPICAL_CARDS
+from cudawhy.tables.builds import builds
+from cudawhy.tables.card_lookup import card_exactly
+from cudawhy.tables.rows import dotted
+from cudawhy.tables.typical_cards import TYPICAL_CARDS
 from tests.support.paths import ROOT
 from tests.support.pins import commands
 from tests.support.samples import NO_IMAGE, advice, best, causes

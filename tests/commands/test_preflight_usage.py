@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import cudawhy
-from cudawhy.fleet.saving import save_all
+from cudawhy.collect.schedulers.saving import save_all
 from cudawhy.model.machine import Machine, Node
 from tests.support.fleets import bare_variables, cudawhy_command, refusal_of, run
 from tests.support.machines import write

@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from cudawhy.running.helpers.pipe_copier import Ends
-from cudawhy.running.transcript import Transcript
+from cudawhy.collect.process.helpers.pipe_copier import Ends
+from cudawhy.collect.process.transcript import Transcript
 from tests.support.programs import RUN, run, write
 from tests.support.samples import ASSERTED, LABEL, NO_IMAGE, OOM
 

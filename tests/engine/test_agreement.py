@@ -5,11 +5,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import cudawhy
-from cudawhy.inspection.facts import checkup_of
-from cudawhy.knowledge.builds import builds
-from cudawhy.knowledge.tables import dotted
-from cudawhy.knowledge.typical_cards import TYPICAL_CARDS
+from cudawhy.commands.check.facts import checkup_of
 from cudawhy.model.machine import Machine, Module, Request
+from cudawhy.tables.builds import builds
+from cudawhy.tables.rows import dotted
+from cudawhy.tables.typical_cards import TYPICAL_CARDS
 
 CARDS = [names[0] for names in TYPICAL_CARDS.values()]
 BUILDS = {str(build): dotted(build.cuda) for build in builds() if build.system == "linux"} | {"2.4.0+cpu": "None"}

@@ -45,7 +45,9 @@ def test_an_earlier_hook_still_runs():
 
 
 def test_its_own_fault_is_not_the_programs():
-    done = run(START + "sys.modules['cudawhy.integrations.witness'] = None\nraise RuntimeError('CUDA out of memory.')")
+    done = run(
+        START + "sys.modules['cudawhy.integrations.process_errors'] = None\nraise RuntimeError('CUDA out of memory.')"
+    )
     assert done.stderr.endswith("RuntimeError: CUDA out of memory.\n")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import cudawhy
-from cudawhy.machine.fatbin import gpu_code
+from cudawhy.collect.machine.fatbin import gpu_code
 from cudawhy.porting.ffi_sources import supplied_names
 from cudawhy.porting.project import support_text
 from tests.support.old_code import FFI_SCRIPT, by_hand, copy_of, lay_out

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cudawhy import compat
-from cudawhy.machine.fatbin import gpu_code
+from cudawhy.collect.machine.fatbin import gpu_code
 from tests.support.pins import commands
 from tests.support.real_tools import UV, needs, needs_program, needs_uv, output_of
 from tests.support.wheels import WHL, empty_wheel

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from cudawhy.knowledge.builds import builds, conda_builds
-from cudawhy.knowledge.indexes import install_source
-from cudawhy.pins.read import read_pins
-from cudawhy.rules.pinned import installs
-from cudawhy.rules.repinning import edits
+from cudawhy.collect.project.formats import read_pins
+from cudawhy.collect.project.resolving import installs
+from cudawhy.repair.pins import edits
+from cudawhy.tables.builds import builds, conda_builds
+from cudawhy.tables.indexes import install_source
 from tests.support.pins import EXPORTED, IMAGE, POETRY, STAGES, UV_EXTRAS, UV_INDEX, environment, follow, project, write
 from tests.support.wheels import WHL, build_named
 

@@ -4,7 +4,7 @@ import pytest
 
 from cudawhy.model.shell import Shell
 from cudawhy.model.steps import ChangeCode, EditFile, Inspect, Install, OperateNode, SetVariable
-from cudawhy.rules.shell_commands import worded_steps
+from cudawhy.repair.shell_commands import worded_steps
 
 ELSEWHERE = Shell(python="/srv/env/bin/python")
 WINDOWS = Shell("powershell", system="windows")

@@ -11,14 +11,14 @@ from string import Formatter
 import pytest
 
 import cudawhy
+from cudawhy.collect.logs.collector import Collector
+from cudawhy.collect.logs.documents import Document
 from cudawhy.engine.entries import Role
 from cudawhy.engine.patterns import packed
 from cudawhy.engine.registry import MESSAGES, index
-from cudawhy.knowledge.codes import error_codes
-from cudawhy.knowledge.tables import rows
-from cudawhy.logs.collect import Collector
-from cudawhy.logs.documents import Document
 from cudawhy.model.facts import Signal
+from cudawhy.tables.codes import error_codes
+from cudawhy.tables.rows import rows
 from tests.support.answers import fixture_logs
 from tests.support.messages import ROWS
 from tests.support.paths import ROOT

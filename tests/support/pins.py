@@ -5,10 +5,10 @@ from pathlib import Path
 from textwrap import dedent
 
 from cudawhy import compat
-from cudawhy.knowledge.builds import builds, plain_default
-from cudawhy.knowledge.tables import dotted
-from cudawhy.pins.read import read_pins
-from cudawhy.rules.pinned import installs
+from cudawhy.collect.project.formats import read_pins
+from cudawhy.collect.project.resolving import installs
+from cudawhy.tables.builds import builds, plain_default
+from cudawhy.tables.rows import dotted
 from tests.support.wheels import WHL
 
 LATEST = max(build.torch for build in builds())

@@ -2,7 +2,7 @@
 
 import zipfile
 
-from cudawhy.knowledge.builds import arm_builds, builds, conda_builds
+from cudawhy.tables.builds import arm_builds, builds, conda_builds
 
 WHL = "https://download.pytorch.org/whl"
 EVERY_BUILD = [*builds(), *arm_builds(), *conda_builds()]

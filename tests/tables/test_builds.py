@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from cudawhy.knowledge.builds import arm_builds, builds, conda_builds, oldest_gcc, plain_default
-from cudawhy.knowledge.indexes import install_source, pip_requirements
-from cudawhy.knowledge.tables import rows, version
-from cudawhy.knowledge.toolkits import (
+from cudawhy.tables.builds import arm_builds, builds, conda_builds, oldest_gcc, plain_default
+from cudawhy.tables.indexes import install_source, pip_requirements
+from cudawhy.tables.rows import rows, version
+from cudawhy.tables.toolkits import (
     first_toolkit_for,
     last_toolkit_for,
     oldest_driver,

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cudawhy.knowledge.card_facts import arm_only, first_driver, jetpack_of, last_driver
-from cudawhy.knowledge.card_lookup import card_exactly
-from cudawhy.knowledge.card_suggestions import nearest_cards
-from cudawhy.knowledge.cards import Card, generation_of
-from cudawhy.knowledge.chips import EITHER, Chip, chip_capabilities, chips_of
-from cudawhy.knowledge.tables import rows, version
+from cudawhy.tables.card_drivers import arm_only, first_driver, jetpack_of, last_driver
+from cudawhy.tables.card_lookup import card_exactly
+from cudawhy.tables.card_suggestions import nearest_cards
+from cudawhy.tables.cards import Card, generation_of
+from cudawhy.tables.chips import EITHER, Chip, chip_capabilities, chips_of
+from cudawhy.tables.rows import rows, version
 
 NAMES = {row["name"]: tuple(map(version, row["capabilities"].split())) for row in rows("cards")}
 LSPCI = "01:00.0 VGA compatible controller: NVIDIA Corporation "

@@ -4,16 +4,14 @@ import pytest
 
 import cudawhy
 from cudawhy.engine.registry import CAUSES
-from cudawhy.knowledge.builds import builds
-from cudawhy.knowledge.cards import card_named
-from cudawhy.knowledge.codes import error_codes, xid_codes
-from cudawhy.knowledge.compatibility import best_build, code_runs, driver_serves, machine_code_runs
-from cudawhy.knowledge.tables import rows, version
 from cudawhy.model.steps import Platform
+from cudawhy.tables.builds import builds
+from cudawhy.tables.cards import card_named
+from cudawhy.tables.codes import error_codes, xid_codes
+from cudawhy.tables.compatibility import best_build, code_runs, driver_serves, machine_code_runs
+from cudawhy.tables.rows import rows, version
 
-TABLES = sorted(
-    {file.stem for file in (Path(cudawhy.__file__).parent / "knowledge" / "data").glob("*.tsv")} - {"sources"}
-)
+TABLES = sorted({file.stem for file in (Path(cudawhy.__file__).parent / "tables" / "data").glob("*.tsv")} - {"sources"})
 
 
 @pytest.mark.parametrize("table", TABLES)

@@ -4,8 +4,8 @@ import operator
 import re
 from collections.abc import Mapping
 
-from cudawhy.knowledge.tables import Version
 from cudawhy.model.errors import InputError
+from cudawhy.tables.rows import Version
 
 _REFUSALS = {"gcc": "GNU version", "clang": "clang version", "msvc": "Microsoft Visual Studio version"}
 _MACROS = {"gcc": ("__GNUC__", "__GNUC_MINOR__"), "clang": ("__clang_major__", "__clang_minor__")}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from cudawhy.knowledge.tables import Version, dotted
+from cudawhy.tables.rows import Version, dotted
 
 
 @dataclass

@@ -4,9 +4,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from cudawhy.knowledge.tables import Version, capability, dotted, version
-from cudawhy.knowledge.toolkits import Toolkit, toolkits, visual_studio_year
 from cudawhy.model.errors import InputError
+from cudawhy.tables.rows import Version, capability, dotted, version
+from cudawhy.tables.toolkits import Toolkit, toolkits, visual_studio_year
 from table_checks.host_config import LAST_MINOR, accepted
 from table_checks.packages import distributions, text_of
 from table_checks.report import Report, listed

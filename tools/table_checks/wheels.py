@@ -5,10 +5,10 @@ import re
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from cudawhy.knowledge.builds import Build, arm_builds, builds, plain_default, python_range
-from cudawhy.knowledge.tables import Version, capability, dotted, version
-from cudawhy.machine.fatbin import gpu_code
+from cudawhy.collect.machine.fatbin import gpu_code
 from cudawhy.model.errors import InputError
+from cudawhy.tables.builds import Build, arm_builds, builds, plain_default, python_range
+from cudawhy.tables.rows import Version, capability, dotted, version
 from table_checks.packages import KERNEL_LIBRARIES, Distribution, text_of
 from table_checks.report import Report, listed
 

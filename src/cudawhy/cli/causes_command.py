@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cudawhy.rules.reference import reference_for
+    from cudawhy.commands.causes import reference_for
 
     check_report(arguments)
     return deliver(reference_for(arguments.id or ""), arguments)

@@ -6,7 +6,7 @@ import sys
 
 from cudawhy.api import compat
 from cudawhy.cli.output import add_output_options, check_report, deliver, given
-from cudawhy.flags import INSTALLERS, SHELLS, SYSTEMS
+from cudawhy.commands.options import INSTALLERS, SHELLS, SYSTEMS
 
 HELP = "say what to install for a card, or whether a combination or a project's pins work"
 

@@ -8,9 +8,9 @@ from itertools import chain, groupby
 from cudawhy.api import explain_documents
 from cudawhy.cli.output import add_output_options, check_report, deliver, wants_a_page
 from cudawhy.cli.terminal import Console
-from cudawhy.flags import card_settings, stated_settings
-from cudawhy.logs.documents import Document, Input, documents_at, documents_in
-from cudawhy.logs.stream import BLOCK_SIZE, Reading
+from cudawhy.collect.logs.documents import Document, Input, documents_at, documents_in
+from cudawhy.collect.logs.stream import BLOCK_SIZE, Reading
+from cudawhy.commands.options import card_settings, stated_settings
 
 HELP = "say why a job failed, from its log"
 _STANDARD_INPUT, _PIPED = 0, "<stdin>"
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         reading = Reading(console.progress, lambda: console.interrupted)
         diagnosis = explain_documents(_documents(paths, console, reading, copy), reading, settings)
         if copy:
-            from cudawhy.logs.excerpts import documents_again, with_excerpts
+            from cudawhy.collect.logs.excerpts import documents_again, with_excerpts
 
             diagnosis = with_excerpts(diagnosis, chain(documents_again(reading.opened, diagnosis), copy.documents()))
     return deliver(diagnosis, arguments, reading.opened)

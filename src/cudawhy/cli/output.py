@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, TextIO
 
 from cudawhy import __version__
-from cudawhy.logs.own_reports import LARGEST_REPORT, UNSUMMED, is_unedited_report, with_checksum
+from cudawhy.collect.logs.own_reports import LARGEST_REPORT, UNSUMMED, is_unedited_report, with_checksum
 from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.errors import InputError
 from cudawhy.render import as_text
@@ -67,7 +67,7 @@ def deliver(diagnosis: Diagnosis, arguments: argparse.Namespace, inputs: Iterabl
 
 def check_writable(path: str, option: str, inputs: Iterable[str]) -> None:
     """Before a long run, whose answer would otherwise be lost."""
-    from cudawhy.machine.destination import check_can_write
+    from cudawhy.collect.machine.output_path import check_can_write
 
     check_can_write(path, option)
     if any(_same_file(path, source) for source in inputs):

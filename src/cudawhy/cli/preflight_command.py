@@ -36,8 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cudawhy.fleet.order import order_of
-    from cudawhy.inspection.touring import tour
+    from cudawhy.collect.schedulers.options import order_of
+    from cudawhy.commands.preflight.inspection import tour
 
     options = "expect_gpus nodes timeout python address namespace image runtime_class kernel_log"
     order = order_of(arguments.engine, **given(arguments, options))
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise InputError("--dry-run goes with --kubernetes")
         if arguments.save or arguments.report or arguments.format not in ("text", "json"):
             raise InputError("--dry-run prints YAML, or JSON with --format json, and takes no --save or --report")
-        from cudawhy.fleet.on_kubernetes import dry_run
+        from cudawhy.collect.schedulers.on_kubernetes import dry_run
 
         show(dry_run(order, as_json=arguments.format == "json"))
         return 0

@@ -14,8 +14,8 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.text import one_line
 
 if TYPE_CHECKING:
-    from cudawhy.running.launch import Ran
-    from cudawhy.running.spawning import Program
+    from cudawhy.collect.process.launch import Ran
+    from cudawhy.collect.process.spawning import Program
 
 HELP = "run a program, and stop it at the line and the value that would poison the GPU"
 _WITH_A_VALUE = ("--python", "--gpus", "--repro", "--report", "--format")
@@ -45,8 +45,8 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cudawhy.running.launch import launch
-    from cudawhy.running.signals import end_as
+    from cudawhy.collect.process.launch import launch
+    from cudawhy.collect.process.signals import end_as
 
     _check_options(arguments)
     program = _program(arguments.program, arguments.python)
@@ -71,8 +71,8 @@ def _say(text: str, patience: float | None) -> None:
 
 
 def _answer(ran: "Ran", arguments: argparse.Namespace) -> None:
-    from cudawhy.running.judging import OUTPUT, judge
-    from cudawhy.running.repro import write_repro
+    from cudawhy.commands.repro import write_repro
+    from cudawhy.commands.run import OUTPUT, judge
 
     with Console().stages() as progress:
         verdict = judge(ran.watched, ran.transcript, progress)
@@ -80,8 +80,8 @@ def _answer(ran: "Ran", arguments: argparse.Namespace) -> None:
     if arguments.repro:
         diagnosis = replace(diagnosis, notes=(*diagnosis.notes, write_repro(arguments.repro, verdict, ran.watched)))
     if output.wants_a_page(arguments):
-        from cudawhy.logs.documents import Document
-        from cudawhy.logs.excerpts import with_excerpts
+        from cudawhy.collect.logs.documents import Document
+        from cudawhy.collect.logs.excerpts import with_excerpts
 
         diagnosis = with_excerpts(diagnosis, [Document(OUTPUT, ran.transcript.blocks())])
     gap = "\n" * ((arguments.format == "text") + (not ran.ends_a_line))
@@ -101,14 +101,14 @@ def _check_options(arguments: argparse.Namespace) -> None:
         output.check_writable(arguments.report, "--report", arguments.program)
     if arguments.repro is not None:
         output.check_writable(arguments.repro, "--repro", [*arguments.program, arguments.report or ""])
-        from cudawhy.running.repro import check_destination
+        from cudawhy.commands.repro import check_destination
 
         check_destination(arguments.repro)
 
 
 def _program(program: list[str], python: str | None) -> "Program":
-    from cudawhy.machine.interpreters import interpreter_for
-    from cudawhy.running.spawning import Program
+    from cudawhy.collect.machine.interpreters import interpreter_for
+    from cudawhy.collect.process.spawning import Program
 
     if not program or program in (["--"], ["-m"], ["-c"]):
         raise InputError("name a program to run: a script, -m MODULE, or -- COMMAND")
@@ -133,6 +133,6 @@ def _program(program: list[str], python: str | None) -> "Program":
 
 def _is_a_binary(path: str) -> bool:
     """As in `cudawhy run .venv/bin/python train.py`."""
-    from cudawhy.probe.files import bytes_of
+    from cudawhy.injected.probe.files import bytes_of
 
     return bytes_of(path, 4).startswith((b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe"))

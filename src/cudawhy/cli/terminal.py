@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cudawhy.logs.compression import ZIP_MAGIC, compression_of
-from cudawhy.logs.encoding import is_binary, wide_encoding
-from cudawhy.logs.stream import BLOCK_SIZE
+from cudawhy.collect.logs.compression import ZIP_MAGIC, compression_of
+from cudawhy.collect.logs.encoding import is_binary, wide_encoding
+from cudawhy.collect.logs.stream import BLOCK_SIZE
 from cudawhy.model.errors import InputError
 from cudawhy.model.text import one_line, without_controls
 

@@ -19,7 +19,7 @@ from cudawhy.model.results import Result
 from cudawhy.model.steps import Step
 
 if TYPE_CHECKING:
-    from cudawhy.rules.case import Case
+    from cudawhy.engine.context import Case
 
 INDEX = os.path.join(os.path.dirname(os.path.dirname(__file__)), "rules", "index.json")
 _Entry = TypeVar("_Entry")

@@ -13,7 +13,7 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.text import one_line
 
 if TYPE_CHECKING:
-    from cudawhy.running.block import Guard
+    from cudawhy.commands.guard import Guard
 
 _USAGE = """%cudawhy                explain the last error
 %cudawhy guard          stop at the value that would poison the GPU, from now on
@@ -30,7 +30,7 @@ _ATTRIBUTE = "_cudawhy"
 
 class Extension:
     def __init__(self, shell: Any) -> None:
-        from cudawhy.integrations.witness import Witness
+        from cudawhy.integrations.process_errors import Witness
 
         self._shell, self._tap, self._witness = shell, StderrTap(), Witness()
         self._guard: Guard | None = None
@@ -89,7 +89,7 @@ class Extension:
             self._display(self._diagnosis("an earlier cell", error, self._tap.take()))
 
     def _switch_on(self, **options: Any) -> None:
-        from cudawhy.running.block import Guard
+        from cudawhy.commands.guard import Guard
 
         self._switch_off()
         self._guard = Guard(**options).__enter__()
@@ -108,7 +108,7 @@ class Extension:
 
 
 def _for_a_notebook(diagnosis: Diagnosis) -> Diagnosis:
-    from cudawhy.rules.guard_advice import in_words
+    from cudawhy.engine.guard_advice import in_words
 
     return in_words(diagnosis, "Restart the kernel, run `%cudawhy guard`, and run the cells again: it")
 

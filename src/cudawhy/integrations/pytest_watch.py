@@ -7,13 +7,13 @@ from typing import Any
 
 import pytest
 
+from cudawhy.commands.guard import Guard
+from cudawhy.engine.guard_advice import in_words
+from cudawhy.integrations.process_errors import Witness
 from cudawhy.integrations.stderr_tap import StderrTap
-from cudawhy.integrations.witness import Witness
 from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.errors import InputError
 from cudawhy.render.as_text import render
-from cudawhy.rules.guard_advice import in_words
-from cudawhy.running.block import Guard
 
 
 def _late_error() -> Exception | None:

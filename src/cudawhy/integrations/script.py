@@ -5,7 +5,7 @@ import contextlib
 import sys
 from types import TracebackType
 
-_UNDER_RUN = "_cudawhy_inprocess"
+_UNDER_RUN = "_cudawhy_injected"
 
 
 class LastWords:
@@ -37,9 +37,9 @@ class LastWords:
         with contextlib.suppress(Exception):
             if not isinstance(error, Exception):
                 return
-            from cudawhy.integrations.witness import Witness
+            from cudawhy.commands.guard import is_explained
+            from cudawhy.integrations.process_errors import Witness
             from cudawhy.render.as_text import render
-            from cudawhy.running.block import is_explained
 
             diagnosis = Witness().explain("the script", error, printed).diagnosis
             if diagnosis.failed and not is_explained(error):

@@ -5,10 +5,10 @@ import contextlib
 import os
 import sys
 
-from cudawhy.inprocess.patches import Patches
-from cudawhy.inprocess.streams import NativeMessages, copy_writes, identity
-from cudawhy.running.helpers.pipe_copier import Ends
-from cudawhy.running.output import STDERR, alike, reader_for
+from cudawhy.collect.process.helpers.pipe_copier import Ends
+from cudawhy.collect.process.output import STDERR, alike, reader_for
+from cudawhy.injected.guard.patches import Patches
+from cudawhy.injected.guard.streams import NativeMessages, copy_writes, identity
 
 _SIZES = (96 << 10, 96 << 10)  # kept of the start and of the end
 _PATIENCE = 2  # seconds

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
-from cudawhy.model.backdrop import Backdrop
 from cudawhy.model.cause import Cause
 from cudawhy.model.facts import Topic
+from cudawhy.model.report_context import Backdrop
 from cudawhy.model.steps import Step, internal
 
 UNDECIDED = 3  # the exit code where nothing was found, but 0 would claim too much

@@ -1,4 +1,4 @@
-"""What was seen inside a running program. `inprocess/` writes each as JSON, with its class's name as the type."""
+"""What was seen inside a running program. `injected/guard/` writes each as JSON, with its class's name as the type."""
 
 from dataclasses import dataclass, field
 from math import prod

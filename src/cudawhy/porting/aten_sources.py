@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from functools import partial
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.aten_calls import CONTEXT, SUPPORT_HEADERS, Calls
 from cudawhy.porting.aten_state import port_state
 from cudawhy.porting.aten_tensors import dispatch_wrappers, port_tensors
@@ -41,7 +41,7 @@ def port_aten_sources(c: CProject) -> None:
         unknown -= c.defined_for(file)  # THP is torch's Python layer, which is still there
         for token in file.tokens:
             if token.text in unknown and not file.source.is_edited(token.start):
-                file.source.leave(by_hand.TH_IN_ATEN, token.start, token.text)
+                file.source.leave(manual_tasks.TH_IN_ATEN, token.start, token.text)
 
 
 def _port_includes(c: CProject, needs: dict[CFile, list[str]]) -> None:
@@ -71,7 +71,9 @@ def _replace_includes(file: CFile, c: CProject) -> set[str]:
     source, present = file.source, port_removed_headers(file, c)
     for include in c.th_includes(file):
         if "Generate" in include.name:
-            source.leave(by_hand.TH_IN_ATEN, include.start, "write a template, and call it from AT_DISPATCH_ALL_TYPES")
+            source.leave(
+                manual_tasks.TH_IN_ATEN, include.start, "write a template, and call it from AT_DISPATCH_ALL_TYPES"
+            )
             continue
         usual = CONTEXT if "THC" in include.name and _uses_cuda(file, c) else BASE
         new = _HEADERS.get(include.name.rpartition("/")[2], usual)

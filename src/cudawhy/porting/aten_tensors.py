@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.c_file import CFile, Token, spelled
 
 _ACCESS = (".", "->")
@@ -55,7 +55,7 @@ def port_tensors(file: CFile, defined: Collection[str], wrappers: Collection[str
             new = f"item<{_ITEMS[name]}>"
             source.replace(token.start, token.end, f"template {new}", f".{name}() becomes .{new}()")
         elif not _factory(file, place) and _uses_type_object(file, place) and not source.is_edited(token.start):
-            source.leave(by_hand.TYPE_OBJECT, token.start)
+            source.leave(manual_tasks.TYPE_OBJECT, token.start)
 
 
 def _has_type_argument(file: CFile, place: int) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.compiler_flags import ANY_ARCH, ARCH_FLAGS, ARCH_LIST, NATIVE, OLD_STANDARD, TOOLKIT, Target
 from cudawhy.porting.include_folders import port_include_folders
 from cudawhy.porting.python_file import PythonFile, arguments_of, content_of
@@ -92,12 +92,12 @@ def _lone_string(file: PythonFile, string: Node, target: Target, by_torch: bool)
             source.replace(start, start + len(found[0]), " ".join(target.flags) or NATIVE, target.change)
             text = text.replace(found[0], " " * len(found[0]))
     if ANY_ARCH.search(text):
-        source.leave(by_hand.FIXED_ARCHITECTURE, string.start_byte)
+        source.leave(manual_tasks.FIXED_ARCHITECTURE, string.start_byte)
     if by_torch and call and appended and _STANDARD.fullmatch(whole):
         file.replace(field(field(call, "function"), "attribute") or call, "extend", f"{whole} goes: torch chooses")
         file.replace(string, "[]")
     elif by_torch and OLD_STANDARD.search(text):
-        source.leave(by_hand.FIXED_STANDARD, string.start_byte)
+        source.leave(manual_tasks.FIXED_STANDARD, string.start_byte)
 
 
 def _arch_list(file: PythonFile, target: Target) -> None:
@@ -134,4 +134,4 @@ def _toolkit(file: PythonFile, string: Node, first: Node) -> None:
         if _TOOLKIT_IMPORT not in file.source.text:
             file.source.insert(file.top_of(first), _TOOLKIT_IMPORT)
     elif any(one["release"] for one in TOOLKIT.finditer(file.text(string))):
-        file.source.leave(by_hand.FIXED_TOOLKIT, string.start_byte)
+        file.source.leave(manual_tasks.FIXED_TOOLKIT, string.start_byte)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.compiler_flags import ANY_ARCH, ARCH_FLAGS, ARCH_LIST, NATIVE, OLD_STANDARD, TOOLKIT, Target
 from cudawhy.porting.source import Source
 from cudawhy.porting.syntax import ancestors, field, inside, parse, text_of, walk
@@ -44,7 +44,7 @@ def port_shell(source: Source, target: Target) -> None:
             continue
         if "raw_string" in kinds or not _only_locates(source.line(found.start())):
             if found["release"]:
-                source.leave(by_hand.FIXED_TOOLKIT, found.start())
+                source.leave(manual_tasks.FIXED_TOOLKIT, found.start())
         else:
             source.replace(*found.span(), _TOOLKIT_IN_SHELL, _TOOLKIT_CHANGE)
     for assignment in walk(tree, "variable_assignment"):
@@ -91,7 +91,7 @@ def _architectures(source: Source, target: Target, is_code: IsCode) -> None:
             source.replace(*found.span(2), target.described if target.cards else "native", target.change)
     for found in ANY_ARCH.finditer(text):
         if is_code(found.start()) and not any(found.start() in span for span in settled):
-            source.leave(by_hand.FIXED_ARCHITECTURE, found.start())
+            source.leave(manual_tasks.FIXED_ARCHITECTURE, found.start())
 
 
 def _standards(source: Source, is_code: IsCode) -> None:
@@ -111,6 +111,6 @@ def _standards(source: Source, is_code: IsCode) -> None:
 def list_cmake(source: Source) -> None:
     code = _COMMENT.sub(lambda comment: " " * len(comment[0]), source.text)
     for found in _CMAKE_ARCHITECTURES.finditer(code):
-        source.leave(by_hand.FIXED_ARCHITECTURE, found.start())
+        source.leave(manual_tasks.FIXED_ARCHITECTURE, found.start())
     for found in _CMAKE_STANDARD.finditer(code) if re.search(r"(?i)\btorch", code) else ():
-        source.leave(by_hand.FIXED_STANDARD, found.start(), "CMake does not pass it for you: ask for C++20")
+        source.leave(manual_tasks.FIXED_STANDARD, found.start(), "CMake does not pass it for you: ask for C++20")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cudawhy.knowledge.tables import Version, dotted, sm
+from cudawhy.tables.rows import Version, dotted, sm
 
 # An architecture with a suffix, such as sm_90a, is one that the kernels need, and is not matched.
 _ONE = r"(?:sm|compute)_\d{2,3}\b"

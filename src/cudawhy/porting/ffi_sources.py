@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import PurePosixPath
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.c_file import CFile, declared_name
 from cudawhy.porting.c_project import TH_NAME, CProject
 from cudawhy.porting.project import support_text
@@ -38,7 +38,7 @@ def port_ffi_sources(c: CProject, headers: Iterable[CFile]) -> None:
             _includes(file, c)
             _missing_names(file, c)
         elif includes := c.th_includes(file):
-            file.source.leave(by_hand.NO_BUILD_SCRIPT, includes[0].start)
+            file.source.leave(manual_tasks.NO_BUILD_SCRIPT, includes[0].start)
     for header in headers:
         _missing_names(header, c)
         _unbound_types(header)
@@ -59,7 +59,7 @@ def _includes(file: CFile, c: CProject) -> None:
     for include in c.th_includes(file):
         if "Generate" in include.name:
             remark = "it repeats the file for each type: write out the types that you need"
-            file.source.leave(by_hand.TH_IN_FFI, include.start, remark)
+            file.source.leave(manual_tasks.TH_IN_FFI, include.start, remark)
             continue
         name = "thc.h" if "THC" in include.name else "th.h"
         what = f"{include.name} becomes legacy_torch/{name}, the same C interface over today's tensors"
@@ -71,7 +71,7 @@ def _missing_names(file: CFile, c: CProject) -> None:
     unknown -= c.defined_for(file) if unknown else set()
     for place, token in enumerate(file.tokens):
         if token.text in unknown and file.text_at(place + 1, 2) != "##":  # or it is only the start of a name
-            file.source.leave(by_hand.TH_IN_FFI, token.start, token.text)
+            file.source.leave(manual_tasks.TH_IN_FFI, token.start, token.text)
 
 
 def _unbound_types(header: CFile) -> None:
@@ -88,4 +88,4 @@ def _unbound_types(header: CFile) -> None:
             bound = _TENSOR.fullmatch(text_of(base)) or (text_of(base) == "char" and part is not declaration)
             if depth > bool(bound) or kind(base) in ("struct_specifier", "union_specifier"):
                 remark = f"{text_of(base)} {'*' * depth}".strip() + f" in {declared_name(function)}"
-                header.source.leave(by_hand.UNBOUND_TYPE, part.start_byte, remark)
+                header.source.leave(manual_tasks.UNBOUND_TYPE, part.start_byte, remark)

@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.c_file import CFile
 from cudawhy.porting.c_project import CProject
 from cudawhy.porting.syntax import field, inside, text_of
@@ -29,9 +29,9 @@ def _uses(file: CFile, c: CProject) -> None:
         elif token.text in _WARP and file.text_at(place + 1) == "(":
             # A file that has the new form too chooses between them with #if.
             if f"{token.text}_sync" not in file.words and token.text not in c.defined_for(file):
-                source.leave(by_hand.WARP_WITHOUT_MASK, token.start, f"{token.text}_sync")
+                source.leave(manual_tasks.WARP_WITHOUT_MASK, token.start, f"{token.text}_sync")
         elif token.text == "texture" and _TEXTURE.match(file.text_at(place, 12)):
-            source.leave(by_hand.TEXTURE_REFERENCE, token.start)
+            source.leave(manual_tasks.TEXTURE_REFERENCE, token.start)
 
 
 def _own_atomic_add(file: CFile) -> None:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.aten_sources import port_aten_sources
 from cudawhy.porting.build_python import is_aten_script, port_build
 from cudawhy.porting.build_shell import list_cmake, port_makefile, port_shell
@@ -87,15 +87,15 @@ def _check_syntax(file: PythonFile) -> None:
     """A file that parsed must still parse. One that does not is listed, since it cannot be imported."""
     source, edited = file.source, file.source.edited_text()
     error = syntax_error(edited) if source.edits else file.error
-    if error is None or any(one.task is by_hand.ASYNC_NAME for one in source.leftovers):
+    if error is None or any(one.task is manual_tasks.ASYNC_NAME for one in source.leftovers):
         return
     if source.edits and file.error is None:
         for edit in (edit for edit in source.edits if edit.what):
-            source.leave(by_hand.NOT_REWRITTEN, edit.start, edit.what)
+            source.leave(manual_tasks.NOT_REWRITTEN, edit.start, edit.what)
         source.withdraw()
         return
     offset = sum(len(line) + 1 for line in edited.split("\n")[: max((error.lineno or 1) - 1, 0)])
     for edit in source.edits:  # back to the file as it is
         if edit.start < offset:
             offset = max(edit.start, offset - len(edit.text) + edit.end - edit.start)
-    source.leave(by_hand.PYTHON_2, min(offset, len(source.text)), error.msg)
+    source.leave(manual_tasks.PYTHON_2, min(offset, len(source.text)), error.msg)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.python_2_differences import Difference, differences
 from cudawhy.porting.python_file import PythonFile, arguments_of, call_of, is_guarded, owner_of
 from cudawhy.porting.python_project import PythonProject
@@ -86,7 +86,7 @@ def _port_differences(file: PythonFile, surely_old: bool) -> bool:
         if one.mend and surely_old:
             one.mend()
         else:
-            file.source.leave(by_hand.PYTHON_2_MEANING, one.node.start_byte, one.remark)
+            file.source.leave(manual_tasks.PYTHON_2_MEANING, one.node.start_byte, one.remark)
             left = True
     return left
 
@@ -113,7 +113,7 @@ def _has_old_syntax(file: PythonFile) -> bool:
     text = file.source.text
     redirected = [one for one, _ in _prints(file) if _is_redirected(one)]
     for statement in redirected:
-        file.source.leave(by_hand.PYTHON_2_NAME, statement.start_byte, "use print(..., file=...)")
+        file.source.leave(manual_tasks.PYTHON_2_NAME, statement.start_byte, "use print(..., file=...)")
     if redirected or _REMINDER in text or re.match(r"#!.*python2", text) or _has_print_statements(file):
         return True
     error = file.error
@@ -151,7 +151,7 @@ def _port_names(file: PythonFile) -> bool:
         if one.mend and not chooses:
             one.mend()
         elif not file.source.is_edited(one.node.start_byte):
-            file.source.leave(by_hand.PYTHON_2_NAME, one.node.start_byte, one.remark)
+            file.source.leave(manual_tasks.PYTHON_2_NAME, one.node.start_byte, one.remark)
     return bool(found) and not chooses
 
 
@@ -195,7 +195,7 @@ def _old_methods(file: PythonFile) -> Iterator[Difference]:
         new = _DICT_METHODS[old]
         if not is_dict(file, field(owner, "object")):
             if not file.project.definitions(old) or _has_print_statements(file):
-                file.source.leave(by_hand.DICT_METHOD, name.start_byte, f"use {new}")
+                file.source.leave(manual_tasks.DICT_METHOD, name.start_byte, f"use {new}")
         elif old != "has_key" and kind(call.parent) in ("for_statement", "for_in_clause"):
             yield _renamed(file, name, new)
         else:

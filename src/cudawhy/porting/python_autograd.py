@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.project import support_text
 from cudawhy.porting.python_file import PythonFile, owner_of
 from cudawhy.porting.python_scopes import binder_of
@@ -30,7 +30,7 @@ def port_functions(file: PythonFile) -> None:
                 file.replace(base, _BASE, f"{name} gets a base class that lets it be made and called as before")
                 first = first or definition
             else:
-                file.source.leave(by_hand.OLD_FUNCTION, definition.start_byte)
+                file.source.leave(manual_tasks.OLD_FUNCTION, definition.start_byte)
     if first and f"class {_BASE}(" not in file.source.text:
         file.source.insert(file.top_of(first), support_text("instance_function.py.in") + "\n\n")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.project import Project
 from cudawhy.porting.python_file import Imported, PythonFile, content_of, keywords_of, owner_of
 from cudawhy.porting.syntax import Node, field, inside, kind, parts, text_of
@@ -45,7 +45,7 @@ def port_ffi_python(file: PythonFile, project: Project, has_script: bool) -> Non
         return
     for node in file.names(*_CFFI_METHODS) if has_script and not file.imports_from("cffi") else ():
         if (owner := owner_of(node)) and re.search(r"(^|\.)_?ffi$", text_of(field(owner, "object"))):
-            file.source.leave(by_hand.FFI_OBJECT, node.start_byte, text_of(owner))
+            file.source.leave(manual_tasks.FFI_OBJECT, node.start_byte, text_of(owner))
 
 
 def _reach(file: PythonFile, before: Node) -> list[str]:
@@ -66,7 +66,7 @@ def _import(file: PythonFile, project: Project, statement: Node, old: Sequence[I
                 ["import torch", "import legacy_ffi"] if one.bound == _FFI else [f"import legacy_ffi as {one.bound}"]
             )
         else:
-            file.source.leave(by_hand.FFI_OBJECT, one.node.start_byte, one.name)
+            file.source.leave(manual_tasks.FFI_OBJECT, one.node.start_byte, one.name)
             continue
         ported.append(one)
     if building:
@@ -84,7 +84,7 @@ def _setup(file: PythonFile, project: Project) -> None:
         if not (argument and value and call and keywords.get("cffi_modules") == argument):
             continue
         if keywords.keys() & {"ext_modules", "cmdclass"}:
-            file.source.leave(by_hand.SETUP_CONFLICT, name.start_byte)
+            file.source.leave(manual_tasks.SETUP_CONFLICT, name.start_byte)
             continue
         at = file.top_of(call)
         text = "\n".join([*_reach(file, call), "from legacy_ffi import setup_arguments", "", ""])

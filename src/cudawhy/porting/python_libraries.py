@@ -3,7 +3,7 @@
 import re
 from itertools import groupby
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.python_file import PythonFile, is_guarded, owner_of
 from cudawhy.porting.python_scopes import binder_of
 from cudawhy.porting.syntax import Node, field, inside, text_of
@@ -76,9 +76,9 @@ def _attribute(file: PythonFile, owner: Node, name: Node) -> None:
         if not new:
             is_ported = file.meanings(owner.parent) & {*_VALUES, *_MOVED}
             if not is_ported and not any(old in _gone(one.name) for one in file.imports):
-                file.source.leave(by_hand.REMOVED_MODULE, name.start_byte, _GONE[old])
+                file.source.leave(manual_tasks.REMOVED_MODULE, name.start_byte, _GONE[old])
         elif not file.means(owner, re.escape(old)):
-            file.source.leave(by_hand.NOT_PROVED, name.start_byte, f"{old} is now {new}")
+            file.source.leave(manual_tasks.NOT_PROVED, name.start_byte, f"{old} is now {new}")
         elif old in _VALUES:
             file.replace(owner, new := _value(file, old, owner), f"{old} becomes {new}")
         elif old.startswith("collections."):
@@ -87,7 +87,7 @@ def _attribute(file: PythonFile, owner: Node, name: Node) -> None:
         elif old.startswith("numpy."):
             file.replace(name, new.removeprefix("numpy."), f"{old} becomes {new}")
         else:
-            file.source.leave(by_hand.REMOVED_MODULE, name.start_byte, f"use {new}")
+            file.source.leave(manual_tasks.REMOVED_MODULE, name.start_byte, f"use {new}")
 
 
 def _gone(name: str) -> list[str]:
@@ -146,7 +146,7 @@ def _imports(file: PythonFile) -> None:
                 lines.append(f"{f'from {module} ' if module else ''}import {name}{alias}")
             else:
                 for gone in _gone(one.name):
-                    file.source.leave(by_hand.REMOVED_MODULE, one.node.start_byte, _GONE[gone])
+                    file.source.leave(manual_tasks.REMOVED_MODULE, one.node.start_byte, _GONE[gone])
                 continue
             ported.append(one)
         if ported:

@@ -5,7 +5,7 @@ Source: `torch-operators`.
 
 import re
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.python_file import PythonFile, arguments_of, call_of, keywords_of, owner_of
 from cudawhy.porting.python_scopes import binder_of
 from cudawhy.porting.python_values import is_float, method_of, operands_of, operator_of, receiver_of
@@ -34,10 +34,10 @@ def list_changed_operators(file: PythonFile) -> None:
     for sign in file.nodes(r"[-+/]=?"):
         is_binary = field(sign.parent, "operator") == sign and field(sign.parent, "left")
         if sign.parent and is_binary and (remark := _arithmetic(file, sign.parent)):
-            file.source.leave(by_hand.TORCH_MEANING, sign.start_byte, remark)
+            file.source.leave(manual_tasks.TORCH_MEANING, sign.start_byte, remark)
     for name in file.names("div", "div_", "grid_sample", "affine_grid", *_TAKE_A_MASK):
         if (call := call_of(owner_of(name) or name)) and (remark := _call(file, call, text_of(name))):
-            file.source.leave(by_hand.TORCH_MEANING, name.start_byte, remark)
+            file.source.leave(manual_tasks.TORCH_MEANING, name.start_byte, remark)
 
 
 def _arithmetic(file: PythonFile, node: Node) -> str | None:

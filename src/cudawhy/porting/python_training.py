@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.python_file import PythonFile, arguments_of, call_of, keywords_of, owner_of
 from cudawhy.porting.python_scopes import binder_of
 from cudawhy.porting.python_values import Proof, mentions_of, method_of, receiver_of
@@ -38,20 +38,20 @@ def _async(file: PythonFile, name: Node) -> None:
     if method in _TAKE_NON_BLOCKING and not own:
         file.replace(name, "non_blocking", "async= becomes non_blocking=")
     else:
-        file.source.leave(by_hand.ASYNC_NAME, name.start_byte)
+        file.source.leave(manual_tasks.ASYNC_NAME, name.start_byte)
 
 
 def _volatile(file: PythonFile, name: Node) -> None:
     call, argument = _call_with_keyword(name), name.parent
     if call and argument and text_of(field(call, "function")).rpartition(".")[2] == "Variable":
         if text_of(field(argument, "value")) != "False":
-            file.source.leave(by_hand.VOLATILE, name.start_byte)
+            file.source.leave(manual_tasks.VOLATILE, name.start_byte)
         elif file.means(field(call, "function"), _VARIABLE):
             file.remove_items([argument], "volatile=False goes: it was the default")
     elif (owner := owner_of(name)) and field(owner.parent, "left") == owner and file.imports_from("torch"):
         value = text_of(field(owner.parent, "right"))
         if text_of(field(owner, "object")) != "self" and value != "False":
-            file.source.leave(by_hand.VOLATILE, name.start_byte)
+            file.source.leave(manual_tasks.VOLATILE, name.start_byte)
 
 
 def _first_element(file: PythonFile, name: Node) -> None:
@@ -65,7 +65,7 @@ def _first_element(file: PythonFile, name: Node) -> None:
     if Proof(file, _has_one_element).holds(tensor):
         file.source.replace(name.start_byte, element.end_byte, "item()", ".data[0] of a scalar becomes .item()")
     elif file.imports_from("torch") or "loss" in text_of(tensor).lower():
-        file.source.leave(by_hand.FIRST_ELEMENT, name.start_byte)
+        file.source.leave(manual_tasks.FIRST_ELEMENT, name.start_byte)
 
 
 def _has_one_element(proof: Proof, node: Node) -> bool:

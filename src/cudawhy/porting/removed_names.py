@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from cudawhy.knowledge.tables import rows
-from cudawhy.porting import by_hand
+from cudawhy.porting import manual_tasks
 from cudawhy.porting.aten_tensors import is_on_a_tensor
 from cudawhy.porting.c_file import CFile, Token
 from cudawhy.porting.c_project import TH_NAME, CProject
+from cudawhy.tables.rows import rows
 
 BASE = "ATen/ATen.h"
 # The headers through which extensions reach torch. The table is made for each of them together with BASE.
@@ -62,7 +62,7 @@ def port_removed_headers(file: CFile, c: CProject) -> set[str]:
             file.source.replace(include.start, include.end, f"<{header}>", f"{include.name} becomes {header}")
             new.add(header)
         else:
-            file.source.leave(by_hand.REMOVED_HEADER, include.start)
+            file.source.leave(manual_tasks.REMOVED_HEADER, include.start)
     return new
 
 
@@ -83,7 +83,7 @@ def port_removed_names(file: CFile, c: CProject, included: set[str]) -> Iterator
         found = removed("name")[name]
         if not found.header:
             if is_old or not (_INTERNAL.match(name) and any(map(_INTERNAL_HEADER.match, included))):
-                file.source.leave(by_hand.REMOVED_NAME, token.start, name)
+                file.source.leave(manual_tasks.REMOVED_NAME, token.start, name)
         elif is_old or (all_covered and _OF_TORCH.match(found.header)):
             yield from [] if included & {found.header, *found.entries} else [found.header]
 

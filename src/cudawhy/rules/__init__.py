@@ -1,1 +1,1 @@
-"""Facts to ranked findings. Pure: no files, processes or clock."""
+"""Causes, messages and rules, by topic. They touch no file, process or clock."""

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cudawhy
-from cudawhy.logs import stream as limits
+from cudawhy.collect.logs import stream as limits
 from tests.support.properties import examples
 from tests.support.samples import LABEL, OOM, best, causes, notebook, progress, stream
 

@@ -1,9 +1,9 @@
 import pytest
 
-from cudawhy.logs.collect import Collector
-from cudawhy.logs.documents import Document
+from cudawhy.collect.logs.collector import Collector
+from cudawhy.collect.logs.documents import Document
+from cudawhy.engine.setup import Setup
 from cudawhy.model.facts import Setting, Topic
-from cudawhy.rules.setup import Setup
 
 
 def setup_of(text):

@@ -7,10 +7,10 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudawhy.logs import collect, search
-from cudawhy.logs.documents import Document
-from cudawhy.logs.passage import Gates, Passage
-from cudawhy.logs.readers import tracebacks
+from cudawhy.collect.logs import collector, search
+from cudawhy.collect.logs.documents import Document
+from cudawhy.collect.logs.passage import Gates, Passage
+from cudawhy.collect.logs.readers import tracebacks
 from tests.support import job_logs
 from tests.support.samples import LABEL, OOM, progress
 
@@ -42,10 +42,10 @@ TEXTS = st.builds(
 
 
 def facts_of(texts):
-    collector = collect.Collector(in_a_crowd=True)
+    one = collector.Collector(in_a_crowd=True)
     for text in texts:
-        collector.add(Document("rank.log", [text.encode()]))
-    return list(map(repr, [*collector.facts, *collector.sightings]))
+        one.add(Document("rank.log", [text.encode()]))
+    return list(map(repr, [*one.facts, *one.sightings]))
 
 
 @settings(max_examples=150)
@@ -53,7 +53,7 @@ def facts_of(texts):
 def test_logs_that_differ_in_their_numbers_give_the_facts_of_the_plain_way(text, chance):
     texts = [text, *(re.sub("[0-9]", lambda _: str(chance.randrange(10)), text) for _ in range(2))]
     with (
-        patch.object(collect, "_gate_search", lambda: lambda packed: Gates(packed, {})),
+        patch.object(collector, "_gate_search", lambda: lambda packed: Gates(packed, {})),
         patch.object(Passage, "shape", property(lambda passage: passage.text)),
         patch.object(Passage, "find_lines", lambda *arguments: list(Passage.find(*arguments))),
         patch.object(tracebacks, "_tokens", tracebacks._TOKEN.finditer),

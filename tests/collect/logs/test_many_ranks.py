@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import cudawhy
-from cudawhy.logs import workers
+from cudawhy.collect.logs import workers
 from tests.support.job_logs import (
     EACH,
     LAUNCH_FAILURE,
@@ -171,7 +171,7 @@ def test_the_answer_is_the_same_without(job, lacking):
 @forks
 def test_the_workers_end_with_a_parent_that_is_killed():
     program = (
-        "import os; os.sched_getaffinity = lambda pid: {0, 1}; from cudawhy.logs.workers import in_processes\n"
+        "import os; os.sched_getaffinity = lambda pid: {0, 1}; from cudawhy.collect.logs.workers import in_processes\n"
         "for _ in in_processes(abs, range(99)): os.kill(os.getpid(), 9)"
     )
     # Their copies of the pipe would keep it open.

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cudawhy
-from cudawhy.logs import search
-from cudawhy.logs.collect import triggers
-from cudawhy.logs.scan import Scan
-from cudawhy.logs.stream import BLOCK_SIZE
+from cudawhy.collect.logs import search
+from cudawhy.collect.logs.collector import triggers
+from cudawhy.collect.logs.scan import Scan
+from cudawhy.collect.logs.stream import BLOCK_SIZE
 from cudawhy.render import as_json, as_markdown, as_text
 from tests.support.properties import examples
 from tests.support.samples import (

@@ -13,8 +13,8 @@ import pytest
 import cudawhy
 from cudawhy.api import explain_documents
 from cudawhy.cli.output import rendered
-from cudawhy.logs.documents import documents_at
-from cudawhy.logs.stream import Reading
+from cudawhy.collect.logs.documents import documents_at
+from cudawhy.collect.logs.stream import Reading
 from tests.support.samples import OOM, progress
 
 PACKED = gzip.compress(progress(5000).encode())

@@ -13,7 +13,7 @@ from collections import Counter
 import pytest
 
 import cudawhy
-from cudawhy.knowledge.libraries import NVIDIA_FILE, TORCH_OWN_FILE
+from cudawhy.tables.libraries import NVIDIA_FILE, TORCH_OWN_FILE
 from tests.support.machines import library, only
 from tests.support.real_tools import needs_program
 

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cudawhy.knowledge.tables import capability
-from cudawhy.machine.fatbin import Target, gpu_code, read_gpu_code
+from cudawhy.collect.machine.fatbin import Target, gpu_code, read_gpu_code
 from cudawhy.model.errors import InputError
+from cudawhy.tables.rows import capability
 from tests.support.binaries import dll, elf, fat_binary
 from tests.support.real_tools import needs_program
 

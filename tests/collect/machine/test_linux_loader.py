@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cudawhy.machine.elf import Elf
-from cudawhy.machine.glibc_loader import Process
-from cudawhy.machine.ld_cache import cached_libraries
+from cudawhy.collect.machine.elf import Elf
+from cudawhy.collect.machine.glibc_loader import Process
+from cudawhy.collect.machine.ld_cache import cached_libraries
 from cudawhy.model.errors import InputError
 from tests.support.binaries import LOAD
 from tests.support.machines import library, needs_gcc, write

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import cudawhy
 from cudawhy.cli.output import rendered
-from cudawhy.machine.snapshot import read_snapshot
+from cudawhy.collect.machine.snapshot import read_snapshot
 from tests.support.machines import OLD_SYMBOL, address, library, needs_gcc, only, outcome, proof, write, xid
 from tests.support.paths import EXAMPLES, FORMAT_1
 from tests.support.properties import examples

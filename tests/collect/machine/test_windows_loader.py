@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from cudawhy.inspection.facts import checkup_of
-from cudawhy.machine.binaries import BinaryScan
-from cudawhy.machine.pe import Pe
+from cudawhy.collect.machine.binaries import BinaryScan
+from cudawhy.collect.machine.pe import Pe
+from cudawhy.commands.check.facts import checkup_of
 from cudawhy.model.errors import InputError
 from cudawhy.model.machine import Host, Interpreter, Machine, Module, Request
 from tests.support.binaries import fat_binary

@@ -135,7 +135,7 @@ def test_a_saved_environment_does_nothing_after_the_run(ending, tmp_path):
             for child in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
                 os.kill(int(child), signal.SIGKILL)
     traces = "import os, sys; print([one for one in map(str, [*sys.modules, *sys.meta_path, *os.environ.items()])"
-    traces += " if '_cudawhy_in' in one or 'CUDAWHY_RUN' in one or 'inprocess' in one])"
+    traces += " if '_cudawhy_in' in one or 'CUDAWHY_RUN' in one or 'injected' in one])"
     saved = json.loads((tmp_path / "saved").read_text())
     assert subprocess.run([sys.executable, "-c", traces], env=saved, capture_output=True).stdout == b"[]\n"
 

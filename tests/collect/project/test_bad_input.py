@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cudawhy.collect.project.formats import read_pins
+from cudawhy.collect.project.resolving import installs
 from cudawhy.model.errors import InputError
-from cudawhy.pins.read import read_pins
-from cudawhy.rules.pinned import installs
-from cudawhy.rules.repinning import edits
+from cudawhy.repair.pins import edits
 from tests.support.pins import EXPORTED, POETRY, STAGES, UV_EXTRAS, lines, write
 from tests.support.properties import examples
 from tests.support.wheels import WHL, build_named

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from cudawhy.knowledge.builds import builds, plain_default
-from cudawhy.knowledge.tables import dotted
-from cudawhy.pins.read import read_pins
-from cudawhy.rules.pinned import installs
-from cudawhy.rules.repinning import edits
+from cudawhy.collect.project.formats import read_pins
+from cudawhy.collect.project.resolving import installs
+from cudawhy.repair.pins import edits
+from cudawhy.tables.builds import builds, plain_default
+from cudawhy.tables.rows import dotted
 from tests.support.pins import UV_EXTRAS, UV_INDEX, answer, follow, project, write
 from tests.support.real_tools import UV, needs_uv
 from tests.support.wheels import WHL, build_named, empty_wheel

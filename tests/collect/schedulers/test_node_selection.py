@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cudawhy.fleet.order import Order
-from cudawhy.fleet.ray_history import Life
-from cudawhy.fleet.ray_nodes import chosen
+from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.ray_history import Life
+from cudawhy.collect.schedulers.ray_nodes import chosen
 from cudawhy.model.errors import InputError
 from cudawhy.model.hostlist import expanded, folded
-from cudawhy.rules.scheduling import Scheduler, isolating_steps
+from cudawhy.repair.node_isolation import Scheduler, isolating_steps
 
 
 def entry(number, alive=True, gpus=8, host=None, address=None):

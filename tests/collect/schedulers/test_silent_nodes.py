@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cudawhy.cli.output import rendered
-from cudawhy.fleet import parcel
-from cudawhy.fleet.order import Order
-from cudawhy.inspection.many import checkup_of_many
+from cudawhy.collect.schedulers import protocol
+from cudawhy.collect.schedulers.options import Order
+from cudawhy.commands.preflight.snapshots import checkup_of_many
+from cudawhy.injected.probe.node import lines_of
 from cudawhy.model.machine import Node
-from cudawhy.probe.node import lines_of
 from tests.support.clusters.daemons import is_running, until
 from tests.support.fleets import Job, finding_on, refusal_of, states
 from tests.support.machines import needs_gcc, write
@@ -137,6 +137,6 @@ def test_no_value_in_one_answer_costs_the_report(data):
     holder[key] = data.draw(odd)
     order = Order("ray")
     answers = {"odd": lines_of(reports), "usual": lines_of(an_answer())}
-    result = checkup_of_many([parcel.opened(Node(name, "ray"), order, text, 0) for name, text in answers.items()])
+    result = checkup_of_many([protocol.opened(Node(name, "ray"), order, text, 0) for name, text in answers.items()])
     assert "gpu-firmware-failure" in result.nodes[1].causes
     assert len(rendered(result, "text").encode()) < 50_000

@@ -9,8 +9,8 @@ import pytest
 from tests.support.guarding import ON_A_GPU, PLACES, REAL_PLACES, device_for, guard_for, stopped, torch
 
 import cudawhy
-from cudawhy.inprocess import guarding, private
-from cudawhy.inprocess.checks import CHECKS
+from cudawhy.injected.guard import guarding, private
+from cudawhy.injected.guard.checks import CHECKS
 
 nn, F = torch.nn, torch.nn.functional
 
@@ -269,7 +269,7 @@ def test_an_error_that_comes_up_while_the_guard_works_is_the_programs(within, ev
     before = signal.signal(signal.SIGTERM, Expired())
     request.addfinalizer(lambda: signal.signal(signal.SIGTERM, before))
     with cudawhy.guard() as guard, monkeypatch.context() as patch:
-        patch.setattr(f"cudawhy.inprocess.{within}", lambda *args: event())
+        patch.setattr(f"cudawhy.injected.guard.{within}", lambda *args: event())
         with pytest.raises(BaseException, match=r"the program's$"):
             bad_label("cpu")
     assert not troubles(guard)

@@ -8,9 +8,9 @@ from hypothesis import settings
 from tests.support.guarding import REAL_PLACES, torch
 
 import cudawhy
-from cudawhy.inprocess.checks import CHECKS
-from cudawhy.inprocess.guarding import Guard
-from cudawhy.inprocess.tensors import tensors_in
+from cudawhy.injected.guard.checks import CHECKS
+from cudawhy.injected.guard.guarding import Guard
+from cudawhy.injected.guard.tensors import tensors_in
 
 pytest.importorskip("expecttest", reason="torch's samples need expecttest: see the real-tools extra")
 from torch.testing._internal.common_methods_invocations import op_db
@@ -62,7 +62,7 @@ def test_the_samples_of_guarded_operators_give_the_same_results_and_gradients(de
     expected = [results(*case[1:]) for case in cases]
     checked, judge = set(), Guard._refusal
     monkeypatch.setattr(Guard, "_refusal", lambda *args: checked.add(args[1].name) or judge(*args))
-    monkeypatch.setattr("cudawhy.inprocess.replay._LARGEST_REPLAY", -1)
+    monkeypatch.setattr("cudawhy.injected.guard.replay._LARGEST_REPLAY", -1)
     with cudawhy.guard() as guard:
         got = [results(*case[1:]) for case in cases]
     for case, one, other in zip(cases, got, expected, strict=True):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.support.guarding import GPU_PLACES, PLACES, REAL_PLACES, stopped, told, torch
 
 import cudawhy
-from cudawhy.inprocess.records import Recorder
-from cudawhy.inprocess.session import Session
+from cudawhy.injected.guard.records import Recorder
+from cudawhy.injected.guard.session import Session
 from cudawhy.model.observations import Failure
 from cudawhy.render.as_script import script
 
@@ -190,10 +190,10 @@ def limited():
 
 
 def test_a_rehearsal_names_an_operand_with_too_many_elements_and_goes_on(limited):
+    from cudawhy.collect.process.records import observation_of
     from cudawhy.model.diagnosis import Diagnosis
     from cudawhy.model.observations import Watched
-    from cudawhy.rules.running.verdict import verdict_on
-    from cudawhy.running.records import observation_of
+    from cudawhy.rules.tensors.guarded.diagnose_run import verdict_on
 
     result, records = limited(50, lambda: nn.Linear(9, 2).cuda()(torch.ones(9, 9).cuda()).shape, rehearse=True)
     diagnosis, incident = verdict_on(Watched(list(map(observation_of, records))), Diagnosis())

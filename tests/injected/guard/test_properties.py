@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tests.support.guarding import REAL_PLACES, torch
 
 import cudawhy
-from cudawhy.inprocess import ATTACHED, replay
-from cudawhy.inprocess.checks import fault
+from cudawhy.injected.guard import ATTACHED, replay
+from cudawhy.injected.guard.checks import fault
 from tests.support.properties import examples
 
 F = torch.nn.functional

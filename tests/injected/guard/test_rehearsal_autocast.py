@@ -9,9 +9,9 @@ from hypothesis import settings
 from tests.support.guarding import GPU_PLACES, guard_for, torch
 
 import cudawhy
-from cudawhy.inprocess.rehearsal import autocasting
-from cudawhy.inprocess.rehearsal.names import names
-from cudawhy.inprocess.tensors import tensors_in
+from cudawhy.injected.guard.rehearsal import autocasting
+from cudawhy.injected.guard.rehearsal.names import names
+from cudawhy.injected.guard.tensors import tensors_in
 
 pytest.importorskip("expecttest", reason="torch's samples need expecttest: see the real-tools extra")
 from torch._subclasses.fake_tensor import FakeTensorMode

@@ -10,9 +10,9 @@ import pytest
 from tests.support.guarding import GPU_PLACES, PLACES, device_for, guard_for, stopped, told, torch
 
 import cudawhy
-from cudawhy.inprocess import ATTACHED
+from cudawhy.collect.process.records import observation_of
+from cudawhy.injected.guard import ATTACHED
 from cudawhy.render.as_script import script
-from cudawhy.running.records import observation_of
 
 nn, F = torch.nn, torch.nn.functional
 NAN = math.nan
@@ -195,7 +195,7 @@ def test_tokens_from_one_are_never_renumbered():
 
 
 def test_a_fault_in_wording_the_answer_leaves_the_programs_exception(monkeypatch):
-    monkeypatch.setattr("cudawhy.running.block.verdict_on", lambda *args: 1 / 0)
+    monkeypatch.setattr("cudawhy.commands.guard.verdict_on", lambda *args: 1 / 0)
     with pytest.raises(IndexError), cudawhy.guard() as guard:
         torch.ones(1)[torch.tensor([1])]
     assert "ZeroDivisionError" in guard.diagnosis.notes[0]
@@ -210,7 +210,7 @@ def test_a_name_alone_makes_no_position_table():
 
 
 def test_a_call_is_refused_even_if_it_cannot_be_described(monkeypatch):
-    monkeypatch.setattr("cudawhy.inprocess.guarding.refusal_record", lambda *args: 1 / 0)
+    monkeypatch.setattr("cudawhy.injected.guard.guarding.refusal_record", lambda *args: 1 / 0)
     with cudawhy.guard() as guard, pytest.raises(IndexError, match="cudawhy stopped"):
         torch.ones(1)[torch.tensor([1])]
     assert "could not describe it" in guard.diagnosis.notes[0]
@@ -297,8 +297,8 @@ def test_what_only_cuda_asserts_on_is_refused_on_a_gpu(source, phrase, place):
     ],
 )
 def test_what_only_cuda_accepts_passes_on_a_gpu(name, operands, request):
-    from cudawhy.inprocess.checks import CHECKS
-    from cudawhy.inprocess.checks.fault import Look
+    from cudawhy.injected.guard.checks import CHECKS
+    from cudawhy.injected.guard.checks.fault import Look
 
     torch.use_deterministic_algorithms(True)
     request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from cudawhy.knowledge import nvml as numbers
-from cudawhy.probe import cuda, nvml
+from cudawhy.injected.probe import cuda, nvml
+from cudawhy.tables import nvml as numbers
 from tests.support.machines import HEADERS, needs_gcc
 
 pytestmark = needs_gcc

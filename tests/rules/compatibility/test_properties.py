@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from cudawhy import InputError, compat
 from cudawhy.cli.output import rendered
-from cudawhy.knowledge.builds import builds
-from cudawhy.knowledge.card_lookup import card_exactly
-from cudawhy.knowledge.tables import dotted, rows
-from cudawhy.knowledge.toolkits import toolkits
-from cudawhy.knowledge.typical_cards import TYPICAL_CARDS
+from cudawhy.tables.builds import builds
+from cudawhy.tables.card_lookup import card_exactly
+from cudawhy.tables.rows import dotted, rows
+from cudawhy.tables.toolkits import toolkits
+from cudawhy.tables.typical_cards import TYPICAL_CARDS
 from tests.support.properties import examples
 
 EVERY_CARD = [row["name"] for row in rows("cards")]

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cudawhy
-from cudawhy.logs.flight_recorder import read_recording
-from cudawhy.logs.plain_pickle import plain_data
+from cudawhy.collect.logs.flight_recorder import read_recording
+from cudawhy.collect.logs.plain_pickle import plain_data
 from tests.support.job_logs import blame, explain, on, rank_logs, written
 
 WORLD = {"0": list(range(8))}

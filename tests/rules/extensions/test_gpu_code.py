@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from cudawhy.machine import binaries, walk
+from cudawhy.collect.machine import binaries, find_binaries
 from tests.support.binaries import dll, fat_binary
 from tests.support.machines import SUFFIX, commands, is_clear, library, needs_gcc, only, outcome, proof, write
 from tests.support.real_tools import needs_program
@@ -283,7 +283,7 @@ def test_an_environment_made_of_links(machine):
 
 
 def test_a_data_set_does_not_hide_the_extension(machine, monkeypatch):
-    monkeypatch.setattr(binaries, "PROJECT", walk.PROJECT._replace(in_one_folder=20, entries=150))
+    monkeypatch.setattr(binaries, "PROJECT", find_binaries.PROJECT._replace(in_one_folder=20, entries=150))
     for index in range(300):
         write(machine.project / f"images/{index}.jpg")
         write(machine.project / f"data/{index % 15}/{index}.jpg")
@@ -300,7 +300,7 @@ def test_the_home_folder_is_no_project(machine):
 
 def test_a_network_mount_is_not_touched(machine, monkeypatch):
     table = f"server:/data {machine.project}/my\\040data nfs4 rw 0 0\n/dev/sda {machine.project}/local ext4 rw 0 0"
-    monkeypatch.setattr(walk, "text_of", lambda *_: table)
+    monkeypatch.setattr(find_binaries, "text_of", lambda *_: table)
     machine.extension(machine.project / "my data/ops.so", archs=[61])
     (machine.project / "local").mkdir()
     assert is_clear(machine.check(gpu="A100"), "my data, a network or system mount")

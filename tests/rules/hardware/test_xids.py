@@ -3,7 +3,7 @@
 import pytest
 
 import cudawhy
-from cudawhy.knowledge.codes import xid_codes
+from cudawhy.tables.codes import xid_codes
 from tests.support.hardware_reports import RESET_OR_REBOOT, ended_by, link_error, recovery, report
 from tests.support.job_logs import commands, noted, raised, rank_logs, written
 from tests.support.samples import causes, traceback, xid

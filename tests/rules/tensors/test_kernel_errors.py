@@ -113,7 +113,7 @@ def test_the_guards_own_frames_are_not_the_users():
         ("train.py", "step", "model(ids)"),
         (f"{LIB}/torch/nn/functional.py", "embedding", "torch.embedding(w, ids)"),
     ]
-    frames += [("/src/cudawhy/inprocess/guarding.py", "_before", "raise refusal")]
+    frames += [("/src/cudawhy/injected/guard/guarding.py", "_before", "raise refusal")]
     finding = best(traceback("IndexError: index out of range in self", *frames))
     assert (finding.location.file, finding.confidence.value) == ("train.py", "certain")
 

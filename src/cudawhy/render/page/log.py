@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
-from cudawhy.model.backdrop import Excerpt
 from cudawhy.model.diagnosis import Diagnosis, Evidence
+from cudawhy.model.report_context import Excerpt
 from cudawhy.model.wording import counted
 from cudawhy.render.page.markup import joined, tag
 

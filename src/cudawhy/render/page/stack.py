@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from cudawhy.model.backdrop import Part
+from cudawhy.model.report_context import Part
 from cudawhy.render.page.markup import pairs, tag
 
 _CHAIN = ("card", "driver", "runtime", "torch", "extensions")

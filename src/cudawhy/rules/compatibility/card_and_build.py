@@ -3,11 +3,20 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Stage
 from cudawhy.engine.registry import rule
-from cudawhy.knowledge.builds import Build
-from cudawhy.knowledge.cards import generation_of
-from cudawhy.knowledge.compatibility import (
+from cudawhy.engine.setup import Setup
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.facts import Topic
+from cudawhy.model.results import Doubt, Found, Note, Result, mismatch
+from cudawhy.model.steps import Step
+from cudawhy.repair.torch_install import install_steps
+from cudawhy.repair.unsupported_cards import beyond_help, listed, without_a_build
+from cudawhy.tables.builds import Build
+from cudawhy.tables.cards import generation_of
+from cudawhy.tables.compatibility import (
     JETSON,
     build_fits,
     build_runs,
@@ -18,19 +27,10 @@ from cudawhy.knowledge.compatibility import (
     too_old_for_any_build,
     wheels_for,
 )
-from cudawhy.knowledge.defects import defects_of
-from cudawhy.knowledge.drivers import kernel_modules_clash
-from cudawhy.knowledge.tables import Version, dotted, sm
-from cudawhy.knowledge.toolkits import own_driver
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
-from cudawhy.model.facts import Topic
-from cudawhy.model.results import Doubt, Found, Note, Result, mismatch
-from cudawhy.model.steps import Step
-from cudawhy.rules.case import Case
-from cudawhy.rules.installing import install_steps
-from cudawhy.rules.no_code import beyond_help, listed, without_a_build
-from cudawhy.rules.setup import Setup
+from cudawhy.tables.defects import defects_of
+from cudawhy.tables.drivers import kernel_modules_clash
+from cudawhy.tables.rows import Version, dotted, sm
+from cudawhy.tables.toolkits import own_driver
 
 TURING = (7, 5)
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Stage, Trait
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains, rule
-from cudawhy.knowledge.compatibility import machine_code_runs
-from cudawhy.knowledge.tables import capability
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.results import Note
 from cudawhy.model.steps import Install, Rerun, UpdateDriver
-from cudawhy.rules.case import Case
 from cudawhy.rules.common_steps import ASK_COMPAT, CHECK_THERE, LOOK_AT_THE_MACHINE, PRINTS_IT
 from cudawhy.rules.compatibility.card_and_build import replace_torch
+from cudawhy.tables.compatibility import machine_code_runs
+from cudawhy.tables.rows import capability
 
 add_cause(
     Cause.GPU_TOO_OLD,

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Stage, Trait
 from cudawhy.engine.registry import add_cause, add_fault, explains, rule
+from cudawhy.engine.setup import Setup
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.results import Doubt, Found, Result, mismatch
 from cudawhy.model.steps import COLAB, WINDOWS, Advice, ChangeCode, Install, Rerun
-from cudawhy.rules.case import Case
-from cudawhy.rules.commands import UNINSTALL_TORCH
+from cudawhy.repair.build_steps import UNINSTALL_TORCH
+from cudawhy.repair.torch_install import HOSTED_GPU, install_steps
 from cudawhy.rules.common_steps import ASK_COMPAT, PRINTS_IT
 from cudawhy.rules.compatibility.card_and_build import replace_torch
-from cudawhy.rules.installing import HOSTED_GPU, install_steps
-from cudawhy.rules.setup import Setup
 
 _NAME_THE_CARD = (
     "Add --gpu with your card's name (nvidia-smi -L shows it) to get the exact command, and to learn whether any "

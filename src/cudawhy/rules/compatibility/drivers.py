@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Stage
 from cudawhy.engine.registry import CAUSES, rule
-from cudawhy.knowledge.card_facts import first_driver
-from cudawhy.knowledge.compatibility import card_has_driver_for, driver_serves
-from cudawhy.knowledge.drivers import DriverRange, driver_number
-from cudawhy.knowledge.tables import Version, dotted
-from cudawhy.knowledge.toolkits import own_driver
+from cudawhy.engine.setup import Setup
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Topic, Trust
 from cudawhy.model.results import Doubt, Found, Note, Result, mismatch
 from cudawhy.model.steps import Inspect, Step, UpdateDriver
-from cudawhy.rules.case import Case
-from cudawhy.rules.commands import driver_step
+from cudawhy.repair.build_steps import driver_step
+from cudawhy.repair.torch_install import HOSTED_GPU, ON_THE_CPU, install_steps
 from cudawhy.rules.compatibility.card_and_build import about_the_card, is_hopeless
-from cudawhy.rules.installing import HOSTED_GPU, ON_THE_CPU, install_steps
-from cudawhy.rules.setup import Setup
+from cudawhy.tables.card_drivers import first_driver
+from cudawhy.tables.compatibility import card_has_driver_for, driver_serves
+from cudawhy.tables.drivers import DriverRange, driver_number
+from cudawhy.tables.rows import Version, dotted
+from cudawhy.tables.toolkits import own_driver
 
 
 @rule(Stage.CARD_AND_DRIVER, Topic.GPU, Topic.DRIVER)

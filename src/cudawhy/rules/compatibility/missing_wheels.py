@@ -2,19 +2,19 @@
 
 import re
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.registry import add_cause, add_fault, explains
-from cudawhy.knowledge.builds import Build, python_range
-from cudawhy.knowledge.compatibility import wheels_for
-from cudawhy.knowledge.solver import has_python
-from cudawhy.knowledge.stack import named_in, of_the_stack
-from cudawhy.knowledge.tables import dotted, version
+from cudawhy.engine.setup import Setup
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import EditFile, Inspect, Install, Step
-from cudawhy.rules.case import Case
-from cudawhy.rules.commands import build_steps, install_command, needs_of, new_environment
-from cudawhy.rules.setup import Setup
+from cudawhy.repair.build_steps import build_steps, install_command, needs_of, new_environment
+from cudawhy.tables.builds import Build, python_range
+from cudawhy.tables.compatibility import wheels_for
+from cudawhy.tables.rows import dotted, version
+from cudawhy.tables.solver import has_python
+from cudawhy.tables.stack import named_in, of_the_stack
 
 _REQUIREMENT = r"(?P<requirement>[\w.+=<>~!,*-]{1,100}?)"
 _PARTS = re.compile(r"(?P<name>[A-Za-z][\w.-]*?)(?:(?:==|-)(?P<release>\d[\d.]*\d)(?:\+(?P<tag>\w+))?.*|[=<>~!].*)?")

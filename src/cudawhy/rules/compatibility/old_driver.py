@@ -1,16 +1,16 @@
 """A driver that is too old for the build."""
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Stage, Trait
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
-from cudawhy.knowledge.tables import dotted
-from cudawhy.knowledge.toolkits import oldest_driver
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, CONTAINER, LINUX, WINDOWS, WSL, Inspect, Install, Rerun, UpdateDriver
-from cudawhy.rules.case import Case
 from cudawhy.rules.common_steps import ASK_COMPAT, CHECK_THERE
 from cudawhy.rules.compatibility.drivers import newer_driver, past_its_last_driver
+from cudawhy.tables.rows import dotted
+from cudawhy.tables.toolkits import oldest_driver
 
 add_cause(
     Cause.DRIVER_TOO_OLD,

@@ -1,12 +1,12 @@
 """A GPU that takes one process at a time."""
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import add_cause, add_clue, add_symptom, explains
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Action, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import LINUX, ChangeCode, Inspect, OperateNode
-from cudawhy.rules.case import Case
 
 add_cause(
     Cause.GPU_BUSY,

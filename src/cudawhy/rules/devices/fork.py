@@ -2,13 +2,13 @@
 
 import re
 
+from cudawhy.engine.context import Case
+from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import COLAB, ChangeCode, Rerun
-from cudawhy.rules.case import Case
-from cudawhy.rules.frames import innermost
 
 add_cause(
     Cause.FORK_AFTER_CUDA_INIT,

@@ -2,14 +2,14 @@
 
 import re
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Trait
+from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, ChangeCode, Inspect
-from cudawhy.rules.case import Case
-from cudawhy.rules.frames import innermost
 
 add_cause(
     Cause.DEVICE_INDEX_INVALID,

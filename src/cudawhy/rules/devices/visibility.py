@@ -1,12 +1,12 @@
 """Why a process sees no GPU."""
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Priority, Stage, Trait
 from cudawhy.engine.registry import add_cause, add_clue, add_fault, add_symptom, explains
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, CONTAINER, LINUX, POSIX, WINDOWS, Inspect, Install, Platform, Rerun, SetVariable
-from cudawhy.rules.case import Case
 from cudawhy.rules.common_steps import LOOK_AT_THE_MACHINE
 from cudawhy.rules.compatibility.card_errors import card_outside_build
 from cudawhy.rules.compatibility.cpu_build import torch_says_it_has_no_cuda

@@ -2,18 +2,18 @@
 
 import re
 
+from cudawhy.engine.context import Case, signal_evidence
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import MESSAGES, add_cause, add_fault, add_harmless, add_symptom, explains
-from cudawhy.knowledge.builds import builds
-from cudawhy.knowledge.tables import dotted, version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import Install
-from cudawhy.rules.case import Case, signal_evidence
 from cudawhy.rules.libraries.conflicts import whose_symbol
 from cudawhy.rules.libraries.missing import whose_library
 from cudawhy.rules.libraries.owners import PLAIN_NAME, importer_of, rebuild_steps
+from cudawhy.tables.builds import builds
+from cudawhy.tables.rows import dotted, version
 
 add_cause(
     Cause.EXTENSION_ABI_MISMATCH,

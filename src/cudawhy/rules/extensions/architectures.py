@@ -2,21 +2,21 @@
 
 import re
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Trait
+from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import add_cause, add_fault, explains
-from cudawhy.knowledge.compatibility import build_runs, code_runs
-from cudawhy.knowledge.tables import Version, dotted, sm
-from cudawhy.knowledge.toolkits import cuda_targets, first_toolkit_for, last_toolkit_for, toolkits
+from cudawhy.engine.setup import Setup
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Origin, Signal, Topic
 from cudawhy.model.steps import COLAB, Advice, EditFile, Inspect, Install, SetVariable
-from cudawhy.rules.case import Case
+from cudawhy.repair.unsupported_cards import listed
 from cudawhy.rules.compatibility.card_and_build import replace_torch
 from cudawhy.rules.compatibility.card_errors import by_age, card_outside_build, warning_is_needless
-from cudawhy.rules.frames import innermost
-from cudawhy.rules.no_code import listed
-from cudawhy.rules.setup import Setup
+from cudawhy.tables.compatibility import build_runs, code_runs
+from cudawhy.tables.rows import Version, dotted, sm
+from cudawhy.tables.toolkits import cuda_targets, first_toolkit_for, last_toolkit_for, toolkits
 
 # A call into compiled code that is not torch's, or an error line in words that torch does not use.
 _EXTENSION_CALL = re.compile(

@@ -1,15 +1,15 @@
 """A C++ compiler that does not suit the toolkit or torch."""
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.registry import add_cause, add_fault, explains
-from cudawhy.knowledge.tables import version
-from cudawhy.knowledge.toolchains import Compiler
-from cudawhy.knowledge.toolkits import toolkits
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, POSIX, WINDOWS, EditFile, Install, Platform, SetVariable
-from cudawhy.rules.case import Case
-from cudawhy.rules.compiling import get_compiler
+from cudawhy.repair.toolchain_steps import get_compiler
+from cudawhy.tables.rows import version
+from cudawhy.tables.toolchains import Compiler
+from cudawhy.tables.toolkits import toolkits
 
 add_cause(
     Cause.HOST_COMPILER_UNSUPPORTED,

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import add_cause, add_fault, explains
-from cudawhy.knowledge.legacy import PORT_IT, Interface, oldest_interface, torchvision_advice
-from cudawhy.knowledge.tables import dotted, sm
-from cudawhy.knowledge.toolkits import cuda_targets, toolkits
+from cudawhy.engine.setup import Setup
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import Advice, ChangeCode, Install, Step
-from cudawhy.rules.case import Case
-from cudawhy.rules.commands import install_command, python_for
-from cudawhy.rules.planning import builds_that_run
-from cudawhy.rules.setup import Setup
+from cudawhy.repair.build_choice import builds_that_run
+from cudawhy.repair.build_steps import install_command, python_for
+from cudawhy.tables.legacy import PORT_IT, Interface, oldest_interface, torchvision_advice
+from cudawhy.tables.rows import dotted, sm
+from cudawhy.tables.toolkits import cuda_targets, toolkits
 
 add_cause(
     Cause.LEGACY_EXTENSION_API,

@@ -1,11 +1,9 @@
 """A CUDA toolkit that is missing, or that suits neither torch nor the card."""
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import add_cause, add_fault, add_harmless, explains
-from cudawhy.knowledge.compatibility import build_runs
-from cudawhy.knowledge.solver import best_of
-from cudawhy.knowledge.tables import capability, dotted, sm, version
-from cudawhy.knowledge.toolkits import cuda_targets, first_toolkit_for, last_toolkit_for, toolkits
+from cudawhy.engine.setup import Setup
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
@@ -23,11 +21,13 @@ from cudawhy.model.steps import (
     SetVariable,
     Step,
 )
-from cudawhy.rules.case import Case
-from cudawhy.rules.commands import build_steps, driver_change, install_command
-from cudawhy.rules.compiling import toolkit_steps
-from cudawhy.rules.planning import builds_that_run, plan_for, wish_of
-from cudawhy.rules.setup import Setup
+from cudawhy.repair.build_choice import builds_that_run, plan_for, wish_of
+from cudawhy.repair.build_steps import build_steps, driver_change, install_command
+from cudawhy.repair.toolchain_steps import toolkit_steps
+from cudawhy.tables.compatibility import build_runs
+from cudawhy.tables.rows import capability, dotted, sm, version
+from cudawhy.tables.solver import best_of
+from cudawhy.tables.toolkits import cuda_targets, first_toolkit_for, last_toolkit_for, toolkits
 
 add_cause(
     Cause.TOOLKIT_MISSING,

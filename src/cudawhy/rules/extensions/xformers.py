@@ -1,10 +1,10 @@
 """xFormers, which gives its own reasons for having no kernel."""
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.registry import MESSAGES, add_clue, add_fault, explains
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal
-from cudawhy.rules.case import Case
 from cudawhy.rules.libraries.owners import rebuild_steps
 
 add_fault(

@@ -2,16 +2,16 @@
 
 import re
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Trait
+from cudawhy.engine.frames import package_of
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
-from cudawhy.knowledge.paths import file_name
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import COLAB, POSIX, WINDOWS, Inspect, Install, Rerun, SetVariable
-from cudawhy.rules.case import Case
-from cudawhy.rules.frames import package_of
 from cudawhy.rules.libraries.owners import CUDA_LIBRARY, TORCH_LIBRARY, importer_of, rebuild_steps
+from cudawhy.tables.paths import file_name
 
 _TORCH_SYMBOL = re.compile(
     r"_Z\w{0,8}?(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11)|^(?:THP|THC|aoti_torch|torch_)|@(?:c10|at|torch)@"

@@ -2,19 +2,19 @@
 
 import re
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.registry import MESSAGES, add_cause, add_harmless, add_symptom, explains
-from cudawhy.knowledge.compatibility import cuda_predates
-from cudawhy.knowledge.defects import DEFECTS
-from cudawhy.knowledge.tables import dotted
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import Advice, Install
-from cudawhy.rules.case import Case
+from cudawhy.repair.torch_install import install_steps
 from cudawhy.rules.common_steps import ASK_COMPAT, PRINTS_IT
 from cudawhy.rules.compatibility.card_errors import card_outside_build
-from cudawhy.rules.installing import install_steps
 from cudawhy.rules.tensors.assertions import overlong_sequence
+from cudawhy.tables.compatibility import cuda_predates
+from cudawhy.tables.defects import DEFECTS
+from cudawhy.tables.rows import dotted
 
 INT_MAX = 2**31 - 1
 _CONFLICT, _SHAPE, _LARGE = Cause.LIBRARY_CONFLICT, Cause.SHAPE_MISMATCH, Cause.TENSOR_TOO_LARGE

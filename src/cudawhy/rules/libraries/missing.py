@@ -2,17 +2,17 @@
 
 import re
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Priority
+from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import CAUSES, add_cause, add_fault, add_harmless, add_symptom, explains
-from cudawhy.knowledge.paths import file_name
-from cudawhy.knowledge.tables import dotted, version
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, POSIX, WINDOWS, ChangeCode, Inspect, Install, Platform, Step
-from cudawhy.rules.case import Case
-from cudawhy.rules.frames import innermost
 from cudawhy.rules.libraries.owners import CUDA_LIBRARY, PLAIN_NAME, TORCH_LIBRARY, importer_of, rebuild_steps
+from cudawhy.tables.paths import file_name
+from cudawhy.tables.rows import dotted, version
 
 _TORCH_EXTENSION = re.compile(r"torch\w|pytorch3d|mmcv|detectron2|flash_attn|xformers|vllm|apex")
 

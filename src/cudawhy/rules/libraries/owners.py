@@ -2,15 +2,15 @@
 
 import re
 
-from cudawhy.knowledge.builds import builds
-from cudawhy.knowledge.stack import distribution_of
-from cudawhy.knowledge.tables import dotted
+from cudawhy.engine.context import Case
+from cudawhy.engine.frames import frames_of, package_of
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import Install, Step
-from cudawhy.rules.case import Case
-from cudawhy.rules.commands import index_option
-from cudawhy.rules.frames import frames_of, package_of
-from cudawhy.rules.installing import install_steps
+from cudawhy.repair.build_steps import index_option
+from cudawhy.repair.torch_install import install_steps
+from cudawhy.tables.builds import builds
+from cudawhy.tables.rows import dotted
+from cudawhy.tables.stack import distribution_of
 
 CUDA_LIBRARY = re.compile(
     r"(?i)^(?:lib)?(?:cu(?:da|blas|dnn|fft|rand|solver|sparse|pti|file|tensor)|nccl|nv(?:rtc|jitlink|shmem"

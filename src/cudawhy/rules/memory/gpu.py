@@ -2,13 +2,13 @@
 
 import re
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Priority
 from cudawhy.engine.registry import CAUSES, add_cause, add_fault, add_harmless, add_symptom, explains
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import COLAB, POSIX, ChangeCode, Inspect, Rerun, SetVariable, Step
-from cudawhy.rules.case import Case
 
 SMALLER_BATCH = ChangeCode(
     "Lower the batch size, sequence length or image size. Gradient accumulation keeps the effective batch."

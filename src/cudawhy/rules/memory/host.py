@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cudawhy.engine.context import Case
 from cudawhy.engine.entries import Role, Stage, Trait
+from cudawhy.engine.last_run import rebooted_since, role_of
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, add_victim, explains, rule
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Action, Confidence, Finding
 from cudawhy.model.facts import Level, Signal
 from cudawhy.model.results import Note
 from cudawhy.model.steps import COLAB, CONTAINER, LINUX, WINDOWS, WSL, ChangeCode, EditFile, OperateNode, Rerun
-from cudawhy.rules.case import Case
-from cudawhy.rules.timeline import rebooted_since, role_of
 
 _KERNEL_WORDING = re.compile(r"Kill(?:ed)? process \d|invoked oom-killer|oom-kill:constraint")
 _JOB_PROCESS = re.compile(r"(?i)python|pt_\w+|torch|ray::|vllm")

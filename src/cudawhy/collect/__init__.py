@@ -1,0 +1,1 @@
+"""Turns the world into facts: logs, a machine, a project, a cluster, or a running program."""

@@ -1,0 +1,82 @@
+"""Runs a program with the guard in every Python that it starts, and gathers what there is to judge."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from cudawhy.collect.process.helpers import start_helper
+from cudawhy.collect.process.helpers.pipe_copier import Ends
+from cudawhy.collect.process.output import STDERR, STDOUT, Reader, alike, reader_for
+from cudawhy.collect.process.records import observations_in
+from cudawhy.collect.process.signals import Signals
+from cudawhy.collect.process.spawning import Program, original_environment, reserve_closed_streams, run_to_the_end
+from cudawhy.collect.process.transcript import SIZES, Transcript, ends_a_line
+from cudawhy.injected import guard
+from cudawhy.injected.guard import lifetime, streams
+from cudawhy.model.errors import InputError
+from cudawhy.model.observations import Refusal, Watched
+
+_BOOT = os.path.join(os.path.dirname(guard.__file__), "boot")
+_PATIENCE = 2  # seconds
+
+
+class Ran(NamedTuple):
+    watched: Watched
+    transcript: Transcript
+    ends_a_line: bool  # on standard error
+    patience: float | None  # with a full pipe. A job that was told to end must end, even if nobody reads its output
+
+
+def launch(program: Program, options: Mapping[str, object]) -> Ran:
+    reserve_closed_streams()
+    signals = Signals()
+    with _scratch_folder() as folder:
+        readers = _readers()
+        copied = {number: streams.identity(number) for number in (STDOUT, STDERR) if number not in readers}
+        settings = json.dumps({"folder": folder, "copied": copied, **options})
+        variables = {**original_environment(), "CUDAWHY_RUN": settings}
+        for name, first in (("PYTHONPATH", _BOOT), ("PATH", program.first_on_path)):
+            if first:
+                variables[name] = os.pathsep.join(filter(None, [first, variables.get(name)]))
+        inlets = {number: reader.inlet for number, reader in readers.items() if reader.inlet}
+        status = run_to_the_end(program, variables, inlets, signals)
+        observations = list(observations_in(folder))
+        copy = Ends(*SIZES)
+        copy.add(streams.copy_in(folder))
+    patience = _PATIENCE if status < 0 or signals.asked_to_end else None
+    taken = {reader: reader.take() for reader in dict.fromkeys(readers.values())}
+    with contextlib.suppress(KeyboardInterrupt):
+        for reader in taken:
+            reader.flush(patience)
+    output, errors = (taken[readers[number]] if number in readers else copy for number in (STDOUT, STDERR))
+    transcript = Transcript(list(dict.fromkeys([output, errors])), python_only=STDERR in copied)
+    messages = {one.message for one in observations if isinstance(one, Refusal)}
+    return Ran(Watched(observations, status, transcript.held(messages)), transcript, ends_a_line(errors), patience)
+
+
+def _readers() -> dict[int, Reader]:
+    readers: dict[int, Reader] = {}
+    for descriptor in (STDOUT, STDERR):
+        if descriptor not in readers and (reader := reader_for(descriptor, SIZES)):
+            readers.update(dict.fromkeys(alike(descriptor), reader))
+    return readers
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[str]:
+    with contextlib.ExitStack() as stack:
+        try:
+            scratch = tempfile.TemporaryDirectory(prefix="cudawhy-", ignore_cleanup_errors=True)
+            if sys.platform != "win32":
+                remover = start_helper("folder_remover", scratch.name, stdin=subprocess.PIPE, start_new_session=True)
+                stack.enter_context(remover)
+            stack.enter_context(scratch)
+            stack.enter_context(lifetime.marked(scratch.name))
+        except OSError as error:
+            raise InputError(f"cannot make a temporary folder: {error.strerror or error}") from None
+        yield scratch.name

@@ -1,0 +1,41 @@
+"""Reads what `injected/guard/` hands over."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from cudawhy.model.observations import Incident, Observation, Site
+
+_KINDS = {kind.__name__: kind for kind in get_args(Observation)}
+
+
+def observations_in(folder: str) -> Iterator[Observation]:
+    for path in sorted(Path(folder).glob("*.jsonl")):
+        with contextlib.suppress(OSError):
+            for line in path.read_text(errors="replace").splitlines():
+                with contextlib.suppress(ValueError):  # a process may be killed as it writes
+                    yield observation_of(json.loads(line))
+
+
+def observation_of(record: dict[str, Any]) -> Observation:
+    plain = json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace"))  # no tuples or lone surrogates
+    observation: Observation = msgspec.convert(plain, _KINDS[record["type"]])
+    if isinstance(observation, Incident):
+        return replace(observation, site=_nearby(observation.site), library_site=_in_package(observation.library_site))
+    return observation
+
+
+def _nearby(site: Site | None) -> Site | None:
+    with contextlib.suppress(OSError, ValueError):
+        return site and replace(site, file=str(Path(site.file).relative_to(os.getcwd())))
+    return site
+
+
+def _in_package(site: Site | None) -> Site | None:
+    return site and replace(site, file=site.file.rpartition(f"-packages{os.sep}")[2])

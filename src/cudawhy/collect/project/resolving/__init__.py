@@ -1,0 +1,5 @@
+"""Which torch a project's file installs."""
+
+from cudawhy.collect.project.resolving.resolve import installs
+
+__all__ = ["installs"]

@@ -1,0 +1,1 @@
+"""`cudawhy check`: one machine and one environment."""

@@ -1,0 +1,1 @@
+"""`cudawhy compat`: a combination that need not be installed."""

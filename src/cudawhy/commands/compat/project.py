@@ -1,0 +1,55 @@
+"""Judges what a project's file installs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from cudawhy.collect.project.resolving import installs
+from cudawhy.commands.compat.ambiguous_cards import answer_for_each_chip, in_brief
+from cudawhy.engine.question import question_of
+from cudawhy.engine.setup import Setup
+from cudawhy.model.cause import Cause
+from cudawhy.model.compatibility import Compatibility, Table
+from cudawhy.model.facts import Setting, Topic
+from cudawhy.model.pins import Format, Install, Project
+from cudawhy.repair.pins import edits
+from cudawhy.tables.rows import dotted
+
+
+def answer_for_project(project: Project, flags: Sequence[Setting]) -> Compatibility:
+    """Where the file has several ways to install, such as an extra for each CUDA, one that works is enough."""
+    stated = Setup(flags)
+    results = [(one, _judged(project, one, flags)) for one in installs(project, stated.system, stated.python[:2])]
+    install, best = max(results, key=lambda result: _promise(*result))
+    best = replace(best, files=project.files)
+    if len(results) == 1:
+        return best
+    rows = tuple((one.label or "plain", one.torch or "-", in_brief(result)) for one, result in results)
+    table = Table(f"Ways to install {project.path}", ("Way", "torch", "Answer"), rows)
+    summary = f"with {install.label}, {best.summary}" if install.label and best.works else best.summary
+    return replace(best, summary=summary, tables=(table, *best.tables))
+
+
+def _promise(install: Install, result: Compatibility) -> tuple[bool, ...]:
+    cpu = any(finding.cause is Cause.CPU_ONLY_BUILD for finding in result.findings)
+    other_maker = any(maker in install.torch for maker in ("rocm", "xpu"))
+    return bool(install.torch), bool(result.works), not other_maker, result.works is None, not cpu
+
+
+def _judged(project: Project, install: Install, flags: Sequence[Setting]) -> Compatibility:
+    if install.system == "linux":  # a container on Windows runs in WSL
+        flags = [replace(flag, value="WSL") if flag.value == "Windows" else flag for flag in flags]
+    python = Setup(flags).python[:2]
+    notes = list(install.notes)
+    if python and python not in install.pythons and install.variant.python:
+        flags = [flag for flag in flags if flag.topic is not Topic.PYTHON]
+        if project.format not in (Format.PYPROJECT, Format.UV_LOCK):  # whose own notes give the range
+            notes.append(f"The file chooses its own Python, so Python {dotted(python)} was not used.")
+    overridden = any(flag.topic is Topic.TORCH for flag in flags)
+    question = question_of([*flags, *install.settings], None if overridden else install)
+    from_the_file = bool(install.torch) and not overridden
+    result = answer_for_each_chip(question, partial(edits, project, install) if from_the_file else None)
+    if not question.release.name and result.works:
+        summary = f"{project.path} names no torch; {result.summary}"
+        return replace(result, works=None, summary=summary, notes=tuple(notes), tables=())
+    return replace(result, notes=(*notes, *result.notes))

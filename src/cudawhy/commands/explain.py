@@ -1,0 +1,77 @@
+"""Reads the documents, and chooses the rules that fit what they hold."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from cudawhy.collect.logs.collector import Collector
+from cudawhy.collect.logs.documents import Input
+from cudawhy.collect.logs.read_inputs import gathered
+from cudawhy.collect.logs.stream import Reading
+from cudawhy.engine.report_environment import backdrop_of
+from cudawhy.engine.setup import Setup
+from cudawhy.model.diagnosis import Diagnosis
+from cudawhy.model.errors import InputError
+from cudawhy.model.facts import Fact, Setting
+from cudawhy.model.process_facts import Exit, Extent, Managed, NodeEvent
+from cudawhy.model.wording import counted, some
+from cudawhy.repair.wording import diagnose
+
+_MOST_NOTES = 5
+
+
+def answer_for(documents: Iterable[Input], reading: Reading, settings: Iterable[Setting] = ()) -> Diagnosis:
+    collector = gathered(documents, reading)
+    notes = list(_on_the_input(reading))
+    diagnosis = replace(_judged(collector, reading, list(settings), notes), unread=tuple(reading.unread))
+    nothing_read = not (collector.logs or reading.snapshots or reading.recordings)
+    past_a_limit = reading.exhausted and len(reading.opened) < 2
+    if not diagnosis.failed and reading.refused and (nothing_read or past_a_limit):
+        raise InputError(" ".join(notes).rstrip("."))
+    if nothing_read and not reading.unread:
+        raise InputError(" ".join(["found no log to read.", *notes]).rstrip("."))
+    return diagnosis
+
+
+def _on_the_input(reading: Reading) -> Iterator[str]:
+    yield from list(reading.unread.values())[:_MOST_NOTES]
+    if rest := list(reading.unread)[_MOST_NOTES:]:
+        yield f"Nor were these read in full: {some(rest, 2 * _MOST_NOTES)}."
+    yield from reading.notes[:_MOST_NOTES]
+    if reading.skipped:
+        yield f"Skipped {counted(len(reading.skipped), 'file')} that no job printed: {some(reading.skipped)}."
+
+
+def _judged(collector: Collector, reading: Reading, flags: list[Setting], notes: list[str]) -> Diagnosis:
+    facts, snapshots = collector.facts, reading.snapshots
+    if (incident := _as_a_cluster(collector, reading, flags, notes)) is not None:
+        setup = Setup([*flags, *(fact for fact in facts if isinstance(fact, Setting))])
+        return replace(incident, backdrop=backdrop_of(setup))
+    if snapshots:
+        from cudawhy.commands.explain_snapshots import explain_with_snapshots
+
+        return explain_with_snapshots(snapshots, facts, flags, notes)
+    return diagnose([*flags, *facts], notes)
+
+
+def _as_a_cluster(collector: Collector, reading: Reading, flags: list[Setting], notes: list[str]) -> Diagnosis | None:
+    facts, sightings, snapshots = collector.facts, collector.sightings, reading.snapshots
+    of_many = collector.logs > 1 or any(not isinstance(one, Extent | Managed) for one in sightings)
+    eventful = of_many and any(not isinstance(fact, Setting) for fact in facts)
+    if not (eventful or reading.recordings or any(isinstance(one, Exit | NodeEvent) for one in sightings)):
+        return None
+    from cudawhy.rules.distributed.ranks.incident import investigate
+
+    if len(snapshots) == 1:
+        from cudawhy.commands.explain_snapshots import explain_with_snapshots
+
+        def judge(own: Sequence[Fact]) -> Diagnosis:
+            return explain_with_snapshots(snapshots, own, flags, ())
+
+        return investigate(facts, sightings, reading.recordings, None, notes, judge)
+    if snapshots:
+        from cudawhy.commands.explain_snapshots import judge_with_installs
+        from cudawhy.commands.preflight.snapshots import checkups_of
+
+        of_installs = judge_with_installs(snapshots, flags)
+        return investigate([*flags, *facts], sightings, reading.recordings, checkups_of(snapshots), notes, of_installs)
+    return investigate([*flags, *facts], sightings, reading.recordings, None, notes)

@@ -1,0 +1,1 @@
+"""`cudawhy preflight`: every node of a cluster."""

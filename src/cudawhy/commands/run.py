@@ -1,0 +1,97 @@
+"""Makes one answer of a run: what the guard saw, what the output says, and what `check` sees."""
+
+import signal
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import chain
+
+from cudawhy.collect.logs.collector import Collector
+from cudawhy.collect.logs.documents import Document
+from cudawhy.collect.process.transcript import Transcript
+from cudawhy.engine.registry import layer_of
+from cudawhy.model.diagnosis import Confidence, Diagnosis
+from cudawhy.model.errors import InputError
+from cudawhy.model.facts import Fact
+from cudawhy.model.observations import Failure, Refusal, Rehearsed, Started, Watched
+from cudawhy.repair.wording import diagnose
+from cudawhy.rules.tensors.guarded.diagnose_run import RunResult, verdict_on
+
+OUTPUT = "<output>"
+_CHECK_TIMEOUT = 10
+_PYTHON_ONLY = (
+    "Standard error was no file or pipe, so little but Python's own output was read. "
+    "If something else printed an error, run `cudawhy` and paste it."
+)
+_AS_A_SHELL_SAYS = {
+    -getattr(signal, name): text
+    for name, text in {
+        "SIGKILL": "Killed",
+        "SIGSEGV": "Segmentation fault",
+        "SIGABRT": "Aborted",
+        "SIGBUS": "Bus error",
+        "SIGILL": "Illegal instruction",
+        "SIGFPE": "Floating point exception",
+    }.items()
+    if hasattr(signal, name)
+}
+_STOPPED_ON_PURPOSE = (-signal.SIGINT, -signal.SIGTERM)
+
+
+def facts_in(name: str, blocks: Iterable[bytes]) -> list[Fact]:
+    collector = Collector()
+    collector.add(Document(name, filter(None, blocks)))
+    return collector.facts
+
+
+def judge(watched: Watched, transcript: Transcript, progress: Callable[[str], None]) -> RunResult:
+    failures = watched.all(Failure)
+    died = any(failure.fatal for failure in failures)
+    if not died and (watched.status == 0 or watched.status == -signal.SIGINT):
+        return verdict_on(watched, Diagnosis())
+    facts = facts_in(OUTPUT, chain(transcript.blocks(), _unprinted(failures, watched, transcript)))
+    from_the_log = diagnose(facts)
+    verdict = verdict_on(watched, from_the_log)
+    pythons = [one.process.python for one in failures]
+    pythons += [one.python for one in watched.all(Started)]
+    if pythons and _concerns_the_machine(verdict, watched):
+        verdict = verdict_on(watched, _with_the_machine(from_the_log, facts, pythons[0], progress))
+    if isinstance(verdict.incident, Refusal):
+        return verdict
+    diagnosis = verdict.diagnosis
+    if transcript.dropped_lines:
+        note = f"The output was long: {transcript.dropped_lines:,} lines from its middle were not read."
+        diagnosis = replace(diagnosis, notes=(*diagnosis.notes, note))
+    is_sure = any(finding.confidence is Confidence.CERTAIN for finding in diagnosis.findings)
+    is_ordinary = not diagnosis.failed and (from_the_log.ending or watched.status in _STOPPED_ON_PURPOSE)
+    if transcript.python_only and not (is_sure or is_ordinary):
+        diagnosis = replace(diagnosis, notes=(*diagnosis.notes, _PYTHON_ONLY), unread=(OUTPUT,))
+    return verdict._replace(diagnosis=diagnosis)
+
+
+def _unprinted(failures: list[Failure], watched: Watched, transcript: Transcript) -> list[bytes]:
+    """What a shell would have added, and an exception that went only to the program's own log file."""
+    lines = [f"{_AS_A_SHELL_SAYS[watched.status]}\n"] if watched.status in _AS_A_SHELL_SAYS else []
+    for failure in sorted(failures, key=lambda one: (one.fatal, one.process.time))[-1:]:
+        if not transcript.held([failure.message.strip().partition("\n")[0][:40]]):
+            lines.insert(0, f"{failure.exception}: {failure.message}\n")
+    return [line.encode(errors="replace") for line in lines]
+
+
+def _concerns_the_machine(verdict: RunResult, watched: Watched) -> bool:
+    if watched.all(Rehearsed) or watched.status in _STOPPED_ON_PURPOSE or isinstance(verdict.incident, Refusal):
+        return False
+    if not verdict.diagnosis.findings:
+        return bool(verdict.diagnosis.unexplained)
+    first = verdict.diagnosis.findings[0]
+    return first.confidence is not Confidence.CERTAIN or layer_of(first.cause) != "program"
+
+
+def _with_the_machine(alone: Diagnosis, facts: list[Fact], python: str, progress: Callable[[str], None]) -> Diagnosis:
+    from cudawhy.commands.check.inspection import look, request_of
+    from cudawhy.commands.explain_snapshots import explain_with_machines
+
+    try:  # with no trial, as other jobs may be using the GPUs
+        machine = look(python, request_of(None, None, None, trial=False, timeout=_CHECK_TIMEOUT), progress)
+    except InputError as error:
+        return replace(alone, notes=(*alone.notes, f"The machine was not checked: {error}."))
+    return explain_with_machines([machine], facts, [], [])

@@ -1,1 +1,0 @@
-"""Wires `explain`: documents and snapshots in, one answer out."""

@@ -1,0 +1,1 @@
+"""What runs inside the user's own Python, where cudawhy is not installed."""

@@ -1,0 +1,30 @@
+"""Runs a program written for CUDA on the CPU, while each tensor remembers the device that it was sent to."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from .. import private
+from ..patches import Patches
+from ..placement import rehearsing
+from ..records import Recorder
+from . import autocasting, computing, cpu_redirects, cuda_api, parallel, types
+from .gpus import Gpus
+from .mode import Rehearsal
+from .untracked_tensors import follow_escapes
+
+
+def rehearse(patches: Patches, recorder: Recorder, count: int, is_over: Callable[[], bool]) -> None:
+    gpus = Gpus(count, is_over)
+    rehearsing.set()
+    patches.callback(rehearsing.clear)
+    cuda_api.pretend(patches, gpus)
+    types.pretend(patches, gpus)
+    autocasting.pretend(patches)
+    computing.pretend(patches)
+    cpu_redirects.pretend(patches, gpus)
+    parallel.pretend(patches)
+    follow_escapes(patches, gpus)
+    private.force_eager(patches, lambda: recorder.limit("rehearsed-eagerly"))
+    patches.enter_in_every_thread(lambda: Rehearsal(gpus))
+    recorder.write("Rehearsed", gpus=count)

@@ -1,0 +1,70 @@
+"""Chooses the torch build to install on the user's machine."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from cudawhy.engine.setup import Setup
+from cudawhy.tables.builds import Build, conda_builds
+from cudawhy.tables.compatibility import build_fits, fitting_builds
+from cudawhy.tables.drivers import DriverRange
+from cudawhy.tables.rows import Version
+from cudawhy.tables.solver import Wish, best_of, has_python, takes_gcc
+
+COMMON_CARDS = [(7, 5), (12, 0)]
+
+
+class Plan(NamedTuple):
+    build: Build
+    new_driver: bool
+    driver: Version  # the one that it keeps; empty where that is unknown or must change
+
+
+def wish_of(setup: Setup) -> Wish:
+    return Wish(setup.capabilities, setup.driver, setup.python, setup.torch, setup.torch_cuda)
+
+
+def drivers_of(build: Build, setup: Setup) -> DriverRange:
+    return setup.drivers.with_cuda(build.cuda, setup.system)
+
+
+def builds_that_run(setup: Setup, driver: Version, cards: Collection[Version] = ()) -> list[Build]:
+    """On every card of the machine, with that driver, or with some driver if it is empty."""
+    drivers = setup.drivers
+    if driver and not drivers.holds(driver):
+        return []
+    fitting = fitting_builds(setup.capabilities or cards, setup.wheel_system, driver)
+    cudas = {cuda for cuda in {build.cuda for build in fitting} if not drivers.with_cuda(cuda, setup.system).empty}
+    return [build for build in fitting if build.cuda in cudas]
+
+
+def plan_for(setup: Setup, wish: Wish) -> Plan | None:
+    """Keeps the driver if it can, since changing that needs root. None where no released build serves the cards."""
+
+    def keeps(build: Build) -> tuple[bool, ...]:
+        same = (build.torch[:2] == wish.torch[:2], build.torch == wish.torch, build.cuda[:1] == wish.toolkit[:1])
+        tools = (takes_gcc(build, wish.gcc), build.cuda == wish.toolkit)
+        return has_python(build, wish.python), *same, build.cuda == wish.torch_cuda, *tools
+
+    # With no card named, the build that serves the most of today's cards, or else any that the driver runs.
+    choices = [[]] if setup.capabilities else [COMMON_CARDS, COMMON_CARDS[:1], []]
+    for driver in dict.fromkeys((wish.driver, ())):
+        plans = [best_of(builds_that_run(setup, driver, cards), wish._replace(driver=driver)) for cards in choices]
+        if build := max(filter(None, plans), key=keeps, default=None):
+            return Plan(build, driver != wish.driver, driver)
+    return None
+
+
+def conda_fits(build: Build, setup: Setup, driver: Version) -> bool:
+    drivers = drivers_of(build, setup)
+    has_driver = drivers.holds(driver) if driver else not drivers.empty
+    return has_driver and build_fits(build, setup.capabilities, driver) and has_python(build, setup.python)
+
+
+def conda_build(setup: Setup, driver: Version, torch: Version = (), channel: str = "conda-forge") -> Build | None:
+    fitting = [
+        build
+        for build in conda_builds()
+        if (build.channel, build.system, build.torch[: len(torch)]) == (channel, setup.wheel_system, torch)
+        and conda_fits(build, setup, driver)
+    ]
+    return max(fitting, key=lambda build: (build.torch, -max(build.cuda[0], 12), build.cuda), default=None)

@@ -1,0 +1,153 @@
+"""The steps that put one chosen build, or a driver, in place."""
+
+from dataclasses import replace
+
+from cudawhy.engine.setup import Setup
+from cudawhy.model.shell import Shell
+from cudawhy.model.steps import Inspect, Install, Platform, PrintValue, Step, UpdateDriver
+from cudawhy.repair.build_choice import Plan, builds_that_run, drivers_of
+from cudawhy.tables.builds import Build
+from cudawhy.tables.compatibility import wheels_for
+from cudawhy.tables.defects import needs_numpy_1, newest_companion_python
+from cudawhy.tables.drivers import DriverRange
+from cudawhy.tables.indexes import WHEELS, install_source, pip_requirements
+from cudawhy.tables.rows import Version, dotted, sm
+from cudawhy.tables.solver import has_python
+
+_ENVIRONMENT = "torch-gpu"
+UNINSTALL_TORCH = "{pip} uninstall -y torch torchvision torchaudio"
+_FIRST_PYTHON_OF_NUMPY_2 = (3, 9)
+# Runs a kernel of torch's own and one of cuBLAS. is_available() is True even where neither runs.
+_TRIAL = "import torch; x = torch.ones(2, 2).cuda(); print(torch.__version__, (x + 1).mm(x))"
+
+
+def index_option(tag: str) -> str:
+    return f" --index-url {WHEELS}/{tag}"
+
+
+def install_command(build: Build, setup: Setup) -> str:
+    python = python_for(build, setup)
+    source, requirements = install_source(build, python), pip_requirements(build, python)
+    packages = list(requirements.values())[: None if python <= newest_companion_python(build) else 1]
+    packages += ['"numpy<2"'] if needs_numpy_1(build) and build.pythons[1] >= _FIRST_PYTHON_OF_NUMPY_2 else []
+    where = f" {source.option} {source.url}" if source and source.option else ""
+    if build.default and build.torch >= (2,):  # named all the same, in case pip is set to another index
+        where = index_option(build.tag)
+    return f"{{pip}} install {' '.join(packages)}{where}"
+
+
+def conda_forge_command(build: Build) -> str:
+    return f'conda install -y -c conda-forge "pytorch={dotted(build.torch)}=cuda{build.tag[2:]}*" torchvision'
+
+
+def install_step(text: str, build: Build, setup: Setup) -> Step:
+    """Into the environment that `build_steps` makes, where the build has no wheel for the user's Python."""
+    new_python = () if has_python(build, setup.python) else python_for(build, setup)
+    return Install(text, install_command(build, setup), new_python=new_python)
+
+
+def python_for(build: Build, setup: Setup) -> Version:
+    return setup.python[:2] if setup.python and has_python(build, setup.python) else newest_companion_python(build)
+
+
+def requirements_of(build: Build, setup: Setup, with_driver: bool = False) -> str:
+    """What the build asks of the things that the user did not name."""
+    needs = [] if setup.driver and not with_driver else [f"driver {drivers_of(build, setup)}"]
+    needs += [] if setup.python else [_pythons(build)]
+    needs += [] if setup.capabilities else [f"a card from {sm(build.archs[0])} to {sm(build.archs[-1])}"]
+    return ", ".join(needs)
+
+
+def needs_of(build: Build, setup: Setup, with_driver: bool = False) -> str:
+    needs = requirements_of(build, setup, with_driver)
+    return needs and f", which needs {needs}"
+
+
+def _pythons(build: Build) -> str:
+    source, newest = install_source(build), dotted(newest_companion_python(build))
+    return f"Python {newest}" if source and source.is_wheel else f"Python {dotted(build.pythons[0])} to {newest}"
+
+
+def build_steps(build: Build, setup: Setup) -> list[Step]:
+    in_place, python = has_python(build, setup.python), python_for(build, setup)
+    shell = setup.shell if in_place else setup.shell.for_python(python)
+    text = f"Install torch {build}{needs_of(build, setup)}."
+    if _release_is_ruled_out(build, setup):
+        text += f" No build of {dotted(setup.torch[:2])} would run here."
+    if python > newest_companion_python(build):
+        text += f" Its torchvision and torchaudio have no wheel for Python {dotted(setup.python)}."
+    if shell.installer == "conda":
+        text += " PyTorch publishes it for pip alone, which works in a conda environment too."
+    steps = [install_step(text, build, setup), proof_step(shell)]
+    if in_place:
+        return [*_removal(setup), *steps]
+    if setup.shell.kind == "notebook":
+        steps += [
+            Install("Add Jupyter's kernel to it.", "{pip} install ipykernel"),
+            Install(
+                "Register it, and choose it in the notebook.",
+                f"python -m ipykernel install --user --name {_ENVIRONMENT}",
+            ),
+        ]
+    make = new_environment(python, f"torch {build} has no wheel for {dotted(setup.python)}", setup.shell)
+    return [*make, *(replace(step, new_python=python) for step in steps)]
+
+
+def _release_is_ruled_out(build: Build, setup: Setup) -> bool:
+    release = setup.torch[:2]
+    known = bool(setup.capabilities) and any(one.torch[:2] == release for one in wheels_for(setup.wheel_system))
+    return known and build.torch[:2] != release and all(one.torch[:2] != release for one in builds_that_run(setup, ()))
+
+
+def _removal(setup: Setup) -> list[Step]:
+    by_pip = Install("Remove the old build.", UNINSTALL_TORCH)
+    if setup.shell.installer != "conda" or setup.mentions("pip torch"):
+        return [by_pip]
+    text = "Remove conda's build." if setup.mentions("conda torch") else "If conda installed torch, remove that."
+    return [Install(text, "conda remove -y --force pytorch"), Install("Remove what is left.", by_pip.command)]
+
+
+def proof_step(shell: Shell) -> Step:
+    if shell.kind == "notebook":
+        return PrintValue("Restart the kernel, and check that this prints a tensor on cuda:0.", _TRIAL)
+    python = "uv run --no-sync python" if shell.installer == "uv" else "python"
+    return Inspect("Check it. This should print a tensor on cuda:0.", f'{python} -c "{_TRIAL}"')
+
+
+def driver_step(drivers: DriverRange, setup: Setup, lead: str = "") -> Step:
+    downgrade = bool(setup.driver) and drivers.too_new(setup.driver)
+    target = f"one from {drivers}" if " to " in str(drivers) else str(drivers)
+    verb = "take the NVIDIA driver back" if downgrade else "update the NVIDIA driver"
+    action = f"{lead + verb if lead else verb[0].upper() + verb[1:]} to {target}"
+    if setup.platform is Platform.COLAB:
+        return UpdateDriver(f"{action}. Colab's driver is fixed, so that takes another runtime.")
+    if setup.platform is Platform.CONTAINER:
+        return UpdateDriver(f"{action}, on the host: a container uses the host's driver.", root=True)
+    if setup.platform in (Platform.WINDOWS, Platform.WSL):
+        return UpdateDriver(
+            f"{action}, in Windows, from https://www.nvidia.com/drivers. It needs an administrator.", root=True
+        )
+    package = "ubuntu-drivers install" if drivers.last is None else f"apt install nvidia-driver-{drivers.last}"
+    return UpdateDriver(f"{action}, and reboot. It needs root; on Ubuntu:", f"sudo {package}", terminal=True)
+
+
+def driver_change(plan: Plan, setup: Setup) -> list[Step]:
+    return [driver_step(drivers_of(plan.build, setup), setup)] if plan.new_driver else []
+
+
+def new_environment(python: Version, reason: str, current: Shell) -> list[Step]:
+    name, shell = dotted(python), current.for_python(python)
+    text, scripts = f"Make an environment with Python {name}: {reason}.", f"{_ENVIRONMENT}/bin"
+    scripts = f"{_ENVIRONMENT}/Scripts" if shell.system == "windows" else scripts
+    script = "activate.ps1" if shell.installer == "uv" else "Activate.ps1"
+    activate = f"./{scripts}/{script}" if shell.kind == "powershell" else f"source {scripts}/activate"
+    if shell.installer == "conda":
+        make = f"conda create -y -n {_ENVIRONMENT} -c conda-forge python={name} pip"
+        activate = f"conda activate {_ENVIRONMENT}"
+    elif shell.installer == "uv":
+        make = f"uv venv --python {name} {_ENVIRONMENT}"
+    else:
+        make = f"{'py -' if shell.system == 'windows' else 'python'}{name} -m venv {_ENVIRONMENT}"
+        text += " If you lack it, uv or conda gets it without root."
+    text = f"In a terminal: {text}" if current.kind == "notebook" else text
+    return [Install(text, make, new_python=python), Install("Activate it.", activate, new_python=python)]

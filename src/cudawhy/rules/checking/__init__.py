@@ -1,1 +1,0 @@
-"""The rules of `check`. Each looks at a `Scene`, and yields findings, notes and doubts."""

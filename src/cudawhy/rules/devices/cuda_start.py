@@ -1,0 +1,188 @@
+"""Why CUDA sees no GPU at all. The reasons are tried from the deepest, and the first that holds is the answer."""
+
+import re
+from collections.abc import Iterator
+
+from cudawhy.engine.entries import Stage
+from cudawhy.engine.machine_view import Scene, gpus, seen
+from cudawhy.engine.registry import CAUSES, MESSAGES, rule
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.results import Doubt, Result
+from cudawhy.model.steps import Inspect, Install, KernelLogAdvice, OperateNode, Platform, Rerun, Step
+from cudawhy.rules.devices.hidden_gpus import hidden_by_the_place, hidden_by_the_variable, no_gpu_here
+from cudawhy.rules.devices.kernel_module import module_not_loaded, versions_differ
+from cudawhy.tables.nvml import CudaError, FabricState, NvmlError
+from cudawhy.tables.paths import folder_of
+
+_WSL_LIBRARIES = "/usr/lib/wsl/"
+# Failures of cuInit that reloading the driver does not cure.
+_OF_THEIR_OWN: dict[int | None, tuple[Cause, str, Step]] = {
+    CudaError.NOT_FOUND: (  # `report-wsl-symbol`
+        Cause.LIBRARY_MISSING,
+        "a part of the driver is missing, as where a container's runtime is older than the driver",
+        Install(
+            "Update Docker Desktop to 4.31 or later, or the NVIDIA Container Toolkit to 1.14.4 or later.", root=True
+        ),
+    ),
+    CudaError.MPS_CONNECTION_FAILED: (
+        Cause.GPU_BUSY,
+        "CUDA cannot reach MPS, the service that shares this GPU among processes",
+        OperateNode("Start it as this user, with the same CUDA_MPS_PIPE_DIRECTORY.", "nvidia-cuda-mps-control -d"),
+    ),
+    CudaError.OUT_OF_MEMORY: (
+        Cause.HOST_OUT_OF_MEMORY,
+        "CUDA cannot reserve the addresses that it needs to start",
+        Rerun("Lift any limit on virtual memory, and try with one GPU in CUDA_VISIBLE_DEVICES.", "ulimit -v unlimited"),
+    ),
+}
+
+
+@rule(Stage.DRIVER_START)
+def driver_start(scene: Scene) -> Iterator[Result]:
+    if stuck := _stuck(scene):
+        yield stuck
+    elif scene.machine.cuda is None:
+        yield Doubt("CUDA could not be asked for its GPUs")
+    elif not scene.usable:
+        reasons = (
+            _libcuda_off_the_path,
+            _wrong_libcuda,
+            versions_differ,
+            module_not_loaded,
+            hidden_by_the_place,
+            no_gpu_here,
+            hidden_by_the_variable,
+            _fabric,
+            _mig,
+            _no_libcuda,
+            _by_status,
+        )
+        yield next(finding for reason in reasons if (finding := reason(scene)))
+    elif mismatch := versions_differ(scene):
+        yield mismatch
+
+
+def _stuck(scene: Scene) -> Finding | None:
+    timeout, smi = scene.machine.request.timeout, scene.machine.smi
+    cut_off = f"gave no answer in {timeout:g} s, and was cut off"
+    libraries = [(name, one) for name, one in (("NVML", scene.nvml), ("CUDA", scene.cuda)) if one.ending]
+    evidence = [seen(name, f"{one.call} {cut_off if one.ending == 'hung' else one.ending}") for name, one in libraries]
+    evidence += [seen(smi.command, cut_off)] if smi and smi.status is None else []
+    if not evidence:
+        return None
+    gpu = next((one.gpu for _, one in libraries if one.gpu), "")
+    if libraries and all(one.ending != "hung" for _, one in libraries):
+        summary, next_step = "the driver's library crashes when it is called", None
+    else:
+        summary = "the driver does not answer" if libraries else "nvidia-smi hangs"
+        given = scene.machine.node.timeout if scene.machine.node else timeout
+        next_step = KernelLogAdvice(
+            f"Rerun with --timeout {4 * given:g}, as a node with many idle GPUs is slow to wake them. If it still "
+            "hangs, `sudo dmesg -T | cudawhy` says why."
+        )
+    return scene.likely(Cause.DRIVER_STATE_BROKEN, summary, evidence, None, next_step, gpu)
+
+
+def _libcuda_off_the_path(scene: Scene) -> Finding | None:
+    if not (scene.cuda.load_error and scene.host.libcuda_folders):
+        return None
+    folder = scene.host.libcuda_folders[0]
+    evidence = [scene.cuda_said, seen(folder, "has libcuda.so.1"), scene.variable("LD_LIBRARY_PATH")]
+    fix = [scene.first_on_the_library_path("Add it, before Python starts.", folder)]
+    summary = f"the driver's libraries are in {folder}, where the loader does not look"
+    return scene.certain(Cause.LIBRARY_MISSING, summary, evidence, fix)
+
+
+def _wrong_libcuda(scene: Scene) -> Finding | None:
+    cuda = scene.cuda
+    evidence = [scene.cuda_said, seen(cuda.path, "loaded as libcuda.so.1")]
+    if cuda.status == CudaError.STUB_LIBRARY:
+        fix: list[Step] = [
+            Install("Delete that libcuda.so.1, or take its folder off the loader's path. Stubs are only for linking.")
+        ]
+        if entry := next((one for one in scene.library_path if "/stubs" in one or one == folder_of(cuda.path)), ""):
+            fix, evidence = (
+                [scene.without_entry("LD_LIBRARY_PATH", entry)],
+                [*evidence, scene.variable("LD_LIBRARY_PATH")],
+            )
+        summary = MESSAGES["stub-driver"].summary
+        return scene.certain(Cause.LIBRARY_CONFLICT, summary, evidence, fix)
+    # A Linux driver's library has its whole version in its name. WSL's is libcuda.so.1 or .1.1.
+    if scene.host.wsl and re.search(r"\.so\.\d{3}", cuda.path) and not cuda.path.startswith(_WSL_LIBRARIES):
+        fix = [
+            Install(
+                "Remove the Linux driver's packages: WSL uses the driver of Windows.",
+                "sudo apt purge 'libnvidia-compute-*'",
+            ),
+            OperateNode("Restart WSL, from PowerShell.", "wsl --shutdown"),
+        ]
+        summary = "a Linux driver's libcuda is loaded in place of WSL's own"
+        return scene.likely(Cause.LIBRARY_CONFLICT, summary, evidence, fix)
+    return None
+
+
+def _fabric(scene: Scene) -> Finding | None:
+    if scene.cuda.status != CudaError.SYSTEM_NOT_READY:
+        return None
+    waiting = [gpu for gpu in scene.managed if gpu.fabric_state in (FabricState.NOT_STARTED, FabricState.IN_PROGRESS)]
+    switches = [device for device in scene.kernel.bus or () if device.kind == "switch"]
+    evidence = [scene.cuda_said]
+    evidence += [seen("NVML", f"{gpus(len(waiting))} still waiting to join the fabric")] if waiting else []
+    evidence += [seen("PCI bus", f"{len(switches)} NVSwitch chip(s)")] if switches else []
+    confidence = Confidence.CERTAIN if waiting or switches else Confidence.LIKELY
+    return scene.finding(Cause.FABRIC_MANAGER_DOWN, confidence, MESSAGES["system-not-ready"].summary, evidence)
+
+
+def _mig(scene: Scene) -> Finding | None:
+    if not scene.managed or any(gpu.mig_devices != 0 for gpu in scene.managed):
+        return None
+    fix = [
+        OperateNode(
+            "Turn MIG off, to get the whole GPU back. It needs root, and may need a reset.", "sudo nvidia-smi -mig 0"
+        ),
+        Inspect(
+            "Or list the sizes of instance, and make some with `nvidia-smi mig -cgi ID -C`.", "nvidia-smi mig -lgip"
+        ),
+    ]
+    evidence = [seen("NVML", "MIG mode is enabled, with no MIG device"), scene.cuda_said]
+    summary = "the GPU is in MIG mode, which splits it into instances, and this process has none"
+    return scene.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
+
+
+def _no_libcuda(scene: Scene) -> Finding | None:
+    if not scene.cuda.load_error:
+        return None
+    if not (scene.kernel.version or scene.managed):
+        summary = "no NVIDIA driver is installed"
+        return scene.likely(Cause.DRIVER_MISSING, summary, [scene.cuda_said])
+    number = scene.kernel.version or scene.nvml.version
+    branch = number.partition(".")[0]
+    summary = "the driver is running, but its CUDA library is not installed, or not where the loader looks"
+    text = f"Install the libraries of driver {number}. On Debian the package is libcuda1; on Ubuntu:"
+    fix: list[Step] = [Install(text, f"sudo apt install libnvidia-compute-{branch}")]
+    if scene.setup.platform is not Platform.LINUX or not branch.isdecimal():
+        fix = list(CAUSES[Cause.DRIVER_MISSING].fix)
+    return scene.certain(Cause.LIBRARY_MISSING, summary, [scene.cuda_said], fix)
+
+
+def _by_status(scene: Scene) -> Finding:
+    nvml, evidence = scene.nvml, [scene.cuda_said]
+    if nvml.status:
+        evidence.append(scene.nvml_said)
+    if nvml.status == NvmlError.UNKNOWN and scene.host.container:
+        return scene.catalogued("nvml-unknown", evidence[-1])
+    if nvml.status == NvmlError.DRIVER_NOT_LOADED:
+        return scene.likely(Cause.DRIVER_MISSING, "no NVIDIA driver is running", evidence)
+    if not scene.managed and scene.cuda.status in (0, CudaError.NO_DEVICE):
+        return scene.likely(Cause.GPU_NOT_DETECTED, MESSAGES["no-devices-found"].summary, evidence)
+    if scene.cuda.status in _OF_THEIR_OWN:
+        cause, summary, step = _OF_THEIR_OWN[scene.cuda.status]
+        return scene.likely(cause, summary, evidence, [step], "Run `cudawhy check` again after that.")
+    has_uvm = any(file.path.endswith("-uvm") for file in scene.kernel.device_files)
+    if scene.kernel.version and not has_uvm:
+        where = " Do that on the host, and start the container again." if scene.host.container else ""
+        fix = [OperateNode(f"Load it, and make its device file.{where}", "sudo nvidia-modprobe -u -c 0")]
+        evidence.append(seen("/dev/nvidia-uvm", "does not exist"))
+        return scene.likely(Cause.DRIVER_STATE_BROKEN, MESSAGES["uvm"].summary, evidence, fix)
+    return scene.likely(Cause.DRIVER_STATE_BROKEN, MESSAGES["unknown-at-start"].summary, evidence)

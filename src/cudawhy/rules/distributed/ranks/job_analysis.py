@@ -1,0 +1,193 @@
+"""The findings for one job: its ranks' own errors, or the ranks that were waited for, weighed against its nodes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from cudawhy.engine.context import Case, as_consequence, as_evidence, distinct
+from cudawhy.engine.entries import Trait
+from cudawhy.engine.exception_origin import is_plain_bug
+from cudawhy.engine.ranking import at_most_likely, can_explain, one_for_each_gpu
+from cudawhy.engine.registry import has_trait, layer_of
+from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
+from cudawhy.model.facts import Fact, Setting
+from cudawhy.rules.distributed.ranks.blame import culprits_of, seated, with_ranks, with_suspects, without_a_word
+from cudawhy.rules.distributed.ranks.hosts import Hosts, may_be_same
+from cudawhy.rules.distributed.ranks.job import Job
+from cudawhy.rules.distributed.ranks.missing_ranks import absentees_of
+from cudawhy.rules.distributed.ranks.node_reports import Kind, NodeReport
+from cudawhy.rules.distributed.ranks.process_ends import FOLLOWED, Fate
+from cudawhy.rules.distributed.ranks.relevance import Bearing, bearing_of
+
+Judge = Callable[[Sequence[Fact]], Diagnosis]
+_MAX_EVIDENCE = 6
+
+
+class Verdict:
+    def __init__(
+        self, job: Job, hosts: Hosts, settings: Sequence[Setting], reports: Sequence[NodeReport], judge: Judge
+    ) -> None:
+        self.job = job
+        self._case = Case(settings)
+        self.culprits = culprits_of(job)
+        self._fates = {one.fate for one in self.culprits}
+        self.suspects = None if self.culprits else absentees_of(job, hosts)
+        if self.suspects and not self.suspects.proven and self._collectives_differ():
+            self.suspects = None
+        found = bool(self.culprits or (self.suspects and self.suspects.ranks))
+        diagnosis = judge([*settings, *job.outcomes.telling(with_late_errors=not found)])
+        self.findings, self.unexplained = list(diagnosis.findings), list(diagnosis.unexplained)
+        self.notes, self.ending = list(diagnosis.notes), diagnosis.ending
+        self._place_the_blame()
+        blamed = self._blamed_hosts()
+        self.bearings = sorted((bearing_of(one, job, blamed) for one in reports), key=lambda bearing: bearing.order)
+        self.used: list[NodeReport] = []
+        self._weigh_the_nodes()
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """Those at fault, also where that is no GPU failure."""
+        if self.findings:
+            return self.findings[0].ranks or ()
+        return tuple(sorted({one.who.rank for one in self.culprits if one.who.rank is not None}))
+
+    @property
+    def has_an_outcome(self) -> bool:
+        outcomes = self.job.outcomes
+        return bool(self.findings or self.unexplained or outcomes.of or outcomes.stopped)
+
+    def _collectives_differ(self) -> bool:
+        return any(getattr(one.error, "key", "") == "collectives-differ" for one in self.job.outcomes.of.values())
+
+    def _place_the_blame(self) -> None:
+        job = self.job
+        if self.culprits and all(one.error is None for one in self.culprits):
+            self.findings, silent = without_a_word(self.culprits, self.findings, self._case)
+            self.unexplained += silent
+        if self.suspects:
+            self.findings = with_suspects(self.findings, self.suspects, job, self._case)
+        self.findings = [seated(finding, job, self.culprits, self.suspects) for finding in self.findings]
+
+    def _blamed_hosts(self) -> set[str | None]:
+        if self.suspects and self.suspects.host:
+            return {self.suspects.host}
+        ranks = self.suspects.ranks if self.suspects else ()
+        return {one.who.host for one in self.culprits} | {self.job.seat(rank).host for rank in ranks}
+
+    def _weigh_the_nodes(self) -> None:
+        standing = [bearing for bearing in self.bearings if self._can_explain(bearing)]
+        if not standing:
+            return
+        best = standing[0]
+        self.used = [best.report]
+        if best.report.finding is None:
+            self.unexplained.append(best.report.evidence)
+        elif best.doubt and not best.tied:
+            doubted = replace(
+                best.report.finding, confidence=Confidence.POSSIBLE, summary=f"{best.report.summary}, but {best.doubt}"
+            )
+            self.findings.append(replace(doubted, next="Check that both clocks are in one time zone."))
+        else:
+            # Two nodes may fail together, as when a rack loses its power.
+            others = [one for one in standing[1:] if _equally_sure(one, best)]
+            self.used += [one.report for one in others]
+            echoes = [one for one in others if one.report.of_a_link and one.report.host == best.report.host]
+            alone = [one for one in (best, *others) if one.report.finding and one not in echoes]
+            faults = one_for_each_gpu([self._on_its_ranks(one) for one in alone])
+            if echoes:
+                line = replace(echoes[0].report.evidence, remark="the other end of a link", repeats=len(echoes) - 1)
+                faults[0] = replace(faults[0], evidence=(*faults[0].evidence[:2], line))
+            self.findings = [self._with_the_jobs_lines(faults[0]), *faults[1:]]
+            self.unexplained = []
+
+    def _can_explain(self, bearing: Bearing) -> bool:
+        report, first = bearing.report, self.findings[0] if self.findings else None
+        if bearing.objection or self.job.finished:
+            return False
+        if report.kind is Kind.KILL:
+            return self._died_of_the_kill(bearing)
+        sure = None if first is None else first.confidence
+        crashed = Fate.CRASH in self._fates
+        if report.finding is None:
+            return sure is not Confidence.CERTAIN and not crashed
+        if report.kind is Kind.PROGRAM:
+            vague = sure in (None, Confidence.POSSIBLE) or not self.culprits
+            return bearing.tied and vague and not bearing.doubt and not crashed
+        if has_trait(report.finding.cause, Trait.SLOWS_ONLY):
+            return bearing.by_host and not self.culprits
+        return self._explains_the_finding(bearing, report.finding) if first else self._explains_the_end(bearing)
+
+    def _died_of_the_kill(self, bearing: Bearing) -> bool:
+        said = any(finding.cause is Cause.HOST_OUT_OF_MEMORY for finding in self.findings[:1])
+        in_the_job = bearing.report.of_a_pod and bearing.report.host in self.job.hosts
+        tied = bearing.tied or in_the_job or Fate.KILLED in self._fates
+        only_killed = said or (tied and self._fates <= {Fate.KILLED})
+        return only_killed and (bearing.by_process or not self.job.outcomes.stopped)
+
+    def _explains_the_end(self, bearing: Bearing) -> bool:
+        crashes = [one for one in self.culprits if one.fate is Fate.CRASH]
+        plain = any(is_plain_bug(one.origin.text) for one in crashes)
+        return not plain and (bearing.tied or not crashes) and not (self.job.outcomes.stopped and bearing.doubt)
+
+    def _explains_the_finding(self, bearing: Bearing, fault: Finding) -> bool:
+        first = self.findings[0]
+        vague, of_the_cluster = first.confidence is Confidence.POSSIBLE, layer_of(first.cause) == "cluster"
+        named_by_a_rank = Fate.FAULT in self._fates
+        if bearing.report.kind is Kind.LOST:
+            return (of_the_cluster and not named_by_a_rank) or not self.culprits or (vague and bearing.tied)
+        if of_the_cluster and named_by_a_rank and not vague and first.cause is not Cause.NETWORK_FAILURE:
+            return False
+        return can_explain(fault, [first])
+
+    def _on_its_ranks(self, bearing: Bearing) -> Finding:
+        report, job = bearing.report, self.job
+        assert report.finding
+        blamed = self._blamed_hosts()
+        host = report.host or (next(iter(blamed)) if len(blamed) == 1 else None)
+        ranks = self._ranks_hit(report, report.finding.gpu, host)
+        finding = with_ranks(report.finding, ranks, host)
+        if report.kind not in (Kind.KILL, Kind.LOST):
+            finding = replace(finding, gpu=finding.gpu or (job.seat(ranks[0]).gpu if len(ranks) == 1 else None))
+        elif bearing.by_process or (report.kind is Kind.KILL and Fate.KILLED in self._fates):
+            finding = replace(finding, confidence=Confidence.CERTAIN, next=None)
+        if bearing.doubt or not (bearing.tied or job.outcomes.having(*FOLLOWED) or self.culprits):
+            step = (
+                f"Check the clocks: {bearing.doubt}." if bearing.doubt else "Check that the job stopped at that time."
+            )
+            finding = replace(at_most_likely(finding), next=finding.next or step)
+        return finding
+
+    def _ranks_hit(self, report: NodeReport, gpu: str | None, host: str | None) -> list[int]:
+        """By the best tie that there is: the GPU, a process, the whole node, or the ranks already blamed."""
+        roster, earlier = self.job.roster, self.ranks
+        here = {rank: seat for rank, seat in roster.seats.items() if may_be_same(seat.host, host)}
+        placed = gpu and (host or len(self.job.hosts) < 2)
+        ties = (
+            [rank for rank, seat in here.items() if placed and seat.gpu == gpu and host in (None, seat.host)],
+            [rank for rank, seat in here.items() if seat.pid in report.pids],
+            roster.ranks_on(host) or self.job.ranks_of_an_unheard_node if report.kind is Kind.LOST else [],
+            [rank for rank in earlier if rank in here or rank not in roster.seats],
+            roster.ranks_on(host) if report.of_a_pod else [],
+        )
+        return sorted(next(filter(None, ties), []), key=lambda rank: (rank not in earlier, rank))
+
+    def _with_the_jobs_lines(self, finding: Finding) -> Finding:
+        lines: list[Evidence] = []
+        for one in sorted(self.culprits, key=lambda one: one.who.rank != finding.rank)[:1]:
+            lines.append(as_consequence(as_evidence(one.origin, None, len(self.culprits) - 1)))
+        if self.suspects and self.suspects.ranks:
+            lines += self.suspects.evidence[:1]
+        if victims := self.job.outcomes.having(*FOLLOWED):
+            line = as_evidence(victims[0].origin, None, len(victims) - 1)
+            lines.append(as_consequence(line, "other processes noticed the failure"))
+        own = finding.evidence[: _MAX_EVIDENCE - len(lines)]
+        location = self.findings[0].location if self.findings and layer_of(finding.cause) == "program" else None
+        return replace(finding, evidence=distinct([*own, *lines]), location=finding.location or location)
+
+
+def _equally_sure(one: Bearing, best: Bearing) -> bool:
+    if one.report.kind is not best.report.kind and one.report.host != best.report.host:
+        return False
+    if one.report.host == best.report.host:  # more evidence, or a second GPU
+        return one.report.kind in (best.report.kind, Kind.LOST) and not one.doubt
+    return not one.doubt and (one.by_host, one.by_time) == (best.by_host, best.by_time)

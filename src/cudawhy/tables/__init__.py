@@ -1,0 +1,1 @@
+"""Cards, builds, drivers, toolkits and codes, and their arithmetic."""

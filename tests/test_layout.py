@@ -1,8 +1,8 @@
-"""Tests share code only through tests/support."""
+"""Tests share code only through tests/support, and rules touch nothing outside."""
 
 import ast
 
-from tests.support.paths import TESTS
+from tests.support.paths import ROOT, TESTS
 
 
 def imported_by(file):
@@ -20,3 +20,15 @@ def test_no_test_imports_another():
         if name.startswith(("tests.", "test_", "conftest", ".")) and not name.startswith("tests.support.")
     ]
     assert strays == []
+
+
+def test_rules_call_no_builtin_that_reaches_outside():
+    """The import contracts in pyproject.toml hold the rest, but cannot see a builtin."""
+    calls = [
+        f"{file.name}:{node.lineno}"
+        for package in ("rules", "repair", "engine", "model")
+        for file in (ROOT / "src" / "cudawhy" / package).rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+        if getattr(node, "id", "") in ("open", "print", "input", "eval", "exec") and file.name != "registry.py"
+    ]
+    assert calls == []

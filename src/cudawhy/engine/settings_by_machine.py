@@ -1,6 +1,5 @@
 """Keeps the facts of one machine apart from another's, where logs of several are handed over together."""
 
-import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
@@ -8,6 +7,7 @@ from itertools import combinations, groupby
 
 from cudawhy.engine.setup import Setup
 from cudawhy.model.facts import Origin, Setting, Topic, Trust
+from cudawhy.tables.paths import file_name, folder_of
 
 _Place = tuple[int, str | None]  # a log, and the host that labels some of its lines
 Identity = frozenset[tuple[Topic, str]]
@@ -29,7 +29,7 @@ def settings_at(failure: Origin, settings: Sequence[Setting], since: int, health
     def distance(group: list[Setting]) -> tuple[bool, ...]:
         origin = group[0].origin
         on_its_host = bool(failure.host) and (origin.host == failure.host or f"{failure.host}" in origin.source)
-        same_folder = os.path.dirname(origin.source) == os.path.dirname(failure.source)
+        same_folder = folder_of(origin.source) == folder_of(failure.source)
         return not on_its_host, _stem(origin.source) != _stem(failure.source), not same_folder
 
     others = [group for group in places.values() if not _of_another_job(group[0].origin, failure, healthy)]
@@ -105,7 +105,7 @@ def _stem(source: str) -> str:
 def _of_another_job(origin: Origin, failure: Origin, healthy: Collection[int]) -> bool:
     """It is filed beside the failure's folder under another name, or is a run that went well under an unlike name."""
     alike = re.sub(r"\d+", "", _stem(origin.source)) == re.sub(r"\d+", "", _stem(failure.source))
-    folders = [os.path.split(os.path.dirname(one.source)) for one in (origin, failure)]
+    folders = [(folder_of(one), file_name(one)) for one in map(folder_of, (origin.source, failure.source))]
     side_by_side = folders[0][0] == folders[1][0] and len({name for _, name in folders}) == 2
     named_apart = side_by_side and not any(_PLAIN_FOLDER.fullmatch(name) for _, name in folders)
     return failure.rank is None and (named_apart or (origin.log in healthy and not alike))

@@ -1,6 +1,6 @@
 """What a log's path says of its rank, attempt, job and host."""
 
-import os
+import posixpath
 import re
 from collections.abc import Container, Iterable
 from typing import NamedTuple
@@ -53,7 +53,7 @@ def names_of(sources: Iterable[str]) -> dict[str, LogName]:
 
 def shared_length(one: str, other: str) -> int:
     """Of their common beginning, in characters: `job1_a` is nearer to `job1_b` than to `job2_a`."""
-    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
+    return len(posixpath.commonprefix([one, other]))
 
 
 def _name(whole: str, path: str, alone: bool) -> LogName:

@@ -132,7 +132,7 @@ def _happening(text: str, ranks: tuple[int, ...], line: Origin | Evidence) -> Ha
 def _on_the_nodes(verdict: Verdict) -> Iterator[Happening]:
     reports = [one for one in verdict.used if one is verdict.used[0] or not one.of_a_link]
     for report in list({(one.host, one.summary): one for one in reversed(reports)}.values())[::-1][:2]:
-        unnamed = report.host and not report.summary.endswith(f" {report.host}")
+        unnamed = report.host and not report.of_the_scheduler
         text = f"{report.host}: {report.summary}" if unnamed else report.summary
         shown = report.stamp.shown if report.stamp else None
         yield Happening(shown, text, (), report.evidence.source, report.evidence.line)

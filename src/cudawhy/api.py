@@ -100,12 +100,12 @@ def check(
     """
     from cudawhy.collect.machine.snapshot import check_destination, save_snapshot
     from cudawhy.commands.check.facts import checkup_of
-    from cudawhy.commands.check.inspection import look, request_of
+    from cudawhy.commands.check.inspection import inspect_machine, request_of
 
     request = request_of(gpu, driver, expect_gpus, trial, timeout)
     if save is not None:
         check_destination(fspath(save))
-    machine = look(None if python is None else fspath(python), request, progress)
+    machine = inspect_machine(None if python is None else fspath(python), request, progress)
     if save is not None:
         save_snapshot(machine, fspath(save))
     return checkup_of(machine)
@@ -131,16 +131,16 @@ def preflight(
     Returns the diagnosis if all are fit to start, and else raises `PreflightError`, which carries it. Raises
     `InputError` where the cluster cannot be asked. A connection to Ray that the program has is used, and left open.
     """
-    from cudawhy.collect.schedulers.options import order_of
-    from cudawhy.commands.preflight.inspection import tour
+    from cudawhy.collect.schedulers.options import options_of
+    from cudawhy.commands.preflight.inspection import inspect_nodes
     from cudawhy.model.fleet import PreflightError
     from cudawhy.render.as_text import render
 
     interpreter = None if python is None else fspath(python)
-    order = order_of(
+    order = options_of(
         engine, expect_gpus, nodes, timeout, interpreter, address, namespace, image, runtime_class, kernel_log
     )
-    result = tour(order, None if save is None else fspath(save), progress)
+    result = inspect_nodes(order, None if save is None else fspath(save), progress)
     if result.exit_code:
         raise PreflightError(f"{result.summary}\n\n{render(result)}", result)
     return result

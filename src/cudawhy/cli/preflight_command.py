@@ -36,11 +36,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cudawhy.collect.schedulers.options import order_of
-    from cudawhy.commands.preflight.inspection import tour
+    from cudawhy.collect.schedulers.options import options_of
+    from cudawhy.commands.preflight.inspection import inspect_nodes
 
     options = "expect_gpus nodes timeout python address namespace image runtime_class kernel_log"
-    order = order_of(arguments.engine, **given(arguments, options))
+    order = options_of(arguments.engine, **given(arguments, options))
     if arguments.dry_run:
         if order.engine != "kubernetes":
             raise InputError("--dry-run goes with --kubernetes")
@@ -54,5 +54,5 @@ def run(arguments: argparse.Namespace) -> int:
         check_report(arguments)
         check_writable(arguments.report, "--report", [arguments.save] if arguments.save else [])
     with Console().stages() as progress:
-        result = tour(order, arguments.save, progress)
+        result = inspect_nodes(order, arguments.save, progress)
     return deliver(result, arguments)

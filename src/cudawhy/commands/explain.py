@@ -7,7 +7,7 @@ from cudawhy.collect.logs.collector import Collector
 from cudawhy.collect.logs.documents import Input
 from cudawhy.collect.logs.read_inputs import gathered
 from cudawhy.collect.logs.stream import Reading
-from cudawhy.engine.report_environment import backdrop_of
+from cudawhy.engine.report_environment import context_of_report
 from cudawhy.engine.setup import Setup
 from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.errors import InputError
@@ -45,7 +45,7 @@ def _judged(collector: Collector, reading: Reading, flags: list[Setting], notes:
     facts, snapshots = collector.facts, reading.snapshots
     if (incident := _as_a_cluster(collector, reading, flags, notes)) is not None:
         setup = Setup([*flags, *(fact for fact in facts if isinstance(fact, Setting))])
-        return replace(incident, backdrop=backdrop_of(setup))
+        return replace(incident, report_context=context_of_report(setup))
     if snapshots:
         from cudawhy.commands.explain_snapshots import explain_with_snapshots
 
@@ -54,10 +54,10 @@ def _judged(collector: Collector, reading: Reading, flags: list[Setting], notes:
 
 
 def _as_a_cluster(collector: Collector, reading: Reading, flags: list[Setting], notes: list[str]) -> Diagnosis | None:
-    facts, sightings, snapshots = collector.facts, collector.sightings, reading.snapshots
-    of_many = collector.logs > 1 or any(not isinstance(one, Extent | Managed) for one in sightings)
+    facts, process_facts, snapshots = collector.facts, collector.process_facts, reading.snapshots
+    of_many = collector.logs > 1 or any(not isinstance(one, Extent | Managed) for one in process_facts)
     eventful = of_many and any(not isinstance(fact, Setting) for fact in facts)
-    if not (eventful or reading.recordings or any(isinstance(one, Exit | NodeEvent) for one in sightings)):
+    if not (eventful or reading.recordings or any(isinstance(one, Exit | NodeEvent) for one in process_facts)):
         return None
     from cudawhy.rules.distributed.ranks.incident import investigate
 
@@ -67,11 +67,13 @@ def _as_a_cluster(collector: Collector, reading: Reading, flags: list[Setting], 
         def judge(own: Sequence[Fact]) -> Diagnosis:
             return explain_with_snapshots(snapshots, own, flags, ())
 
-        return investigate(facts, sightings, reading.recordings, None, notes, judge)
+        return investigate(facts, process_facts, reading.recordings, None, notes, judge)
     if snapshots:
         from cudawhy.commands.explain_snapshots import judge_with_installs
         from cudawhy.commands.preflight.snapshots import checkups_of
 
         of_installs = judge_with_installs(snapshots, flags)
-        return investigate([*flags, *facts], sightings, reading.recordings, checkups_of(snapshots), notes, of_installs)
-    return investigate([*flags, *facts], sightings, reading.recordings, None, notes)
+        return investigate(
+            [*flags, *facts], process_facts, reading.recordings, checkups_of(snapshots), notes, of_installs
+        )
+    return investigate([*flags, *facts], process_facts, reading.recordings, None, notes)

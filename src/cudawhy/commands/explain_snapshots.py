@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cudawhy.commands.check.facts import checkup_of, settings_of
 from cudawhy.commands.preflight.answer import merged
-from cudawhy.commands.preflight.snapshots import checkup_of_many, current, machines_in, visits_of
+from cudawhy.commands.preflight.snapshots import checked_nodes, checkup_of_many, current, machines_in
 from cudawhy.engine.log_and_snapshot import beside_a_log
 from cudawhy.engine.registry import layer_of
 from cudawhy.engine.setup import Setup
@@ -90,5 +90,5 @@ def _side_by_side(
         cards = [replace(one, trust=Trust.FLAG) for one in job.all(Topic.GPU)] if machine.request.gpus else []
         judged.append((machine, checkup_of(machine, [*flags, *cards])))
         settings += [setting for setting in own if setting.topic not in covered]
-    checkup = merged(visits_of(judged)) if _are_a_fleet(machines) else judged[0][1]
+    checkup = merged(checked_nodes(judged)) if _are_a_fleet(machines) else judged[0][1]
     return diagnose([*flags, *facts, *dict.fromkeys(settings)], list(dict.fromkeys(notes))), checkup

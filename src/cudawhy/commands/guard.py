@@ -17,7 +17,7 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.observations import Observation, Refusal, Watched
 from cudawhy.render import as_text
 from cudawhy.repair.wording import diagnose
-from cudawhy.rules.tensors.guarded.diagnose_run import verdict_on
+from cudawhy.rules.tensors.guarded.diagnose_run import diagnose_run
 from cudawhy.rules.tensors.guarded.refusals import finding_of
 
 _EXPLAINED = "cudawhy_explained"
@@ -74,13 +74,13 @@ class Guard(contextlib.ContextDecorator):
         seen: list[Observation] = []
         for session in filter(None, self._sessions):
             session.record(error, True, Recorder(lambda record: seen.append(observation_of(record))))
-        verdict = verdict_on(Watched(seen, 1), from_the_log).diagnosis
+        verdict = diagnose_run(Watched(seen, 1), from_the_log).diagnosis
         return replace(verdict, notes=from_the_log.notes) if verdict.findings else from_the_log
 
     def _conclude(self, error: BaseException | None) -> None:
         text = "".join(traceback.format_exception(error)) if error else ""
         from_the_log = diagnose(facts_in("<exception>", [text.encode(errors="replace")])) if error else Diagnosis()
-        self.diagnosis = verdict_on(Watched(self._observations, 1 if error else 0), from_the_log).diagnosis
+        self.diagnosis = diagnose_run(Watched(self._observations, 1 if error else 0), from_the_log).diagnosis
         if error and self.diagnosis.findings:
             error.__dict__.setdefault("__notes__", []).append("\n" + as_text.render(self.diagnosis).rstrip())
             error.__dict__[_EXPLAINED] = True

@@ -14,7 +14,7 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.facts import Fact
 from cudawhy.model.observations import Failure, Refusal, Rehearsed, Started, Watched
 from cudawhy.repair.wording import diagnose
-from cudawhy.rules.tensors.guarded.diagnose_run import RunResult, verdict_on
+from cudawhy.rules.tensors.guarded.diagnose_run import RunResult, diagnose_run
 
 OUTPUT = "<output>"
 _CHECK_TIMEOUT = 10
@@ -47,14 +47,14 @@ def judge(watched: Watched, transcript: Transcript, progress: Callable[[str], No
     failures = watched.all(Failure)
     died = any(failure.fatal for failure in failures)
     if not died and (watched.status == 0 or watched.status == -signal.SIGINT):
-        return verdict_on(watched, Diagnosis())
+        return diagnose_run(watched, Diagnosis())
     facts = facts_in(OUTPUT, chain(transcript.blocks(), _unprinted(failures, watched, transcript)))
     from_the_log = diagnose(facts)
-    verdict = verdict_on(watched, from_the_log)
+    verdict = diagnose_run(watched, from_the_log)
     pythons = [one.process.python for one in failures]
     pythons += [one.python for one in watched.all(Started)]
     if pythons and _concerns_the_machine(verdict, watched):
-        verdict = verdict_on(watched, _with_the_machine(from_the_log, facts, pythons[0], progress))
+        verdict = diagnose_run(watched, _with_the_machine(from_the_log, facts, pythons[0], progress))
     if isinstance(verdict.incident, Refusal):
         return verdict
     diagnosis = verdict.diagnosis
@@ -87,11 +87,11 @@ def _concerns_the_machine(verdict: RunResult, watched: Watched) -> bool:
 
 
 def _with_the_machine(alone: Diagnosis, facts: list[Fact], python: str, progress: Callable[[str], None]) -> Diagnosis:
-    from cudawhy.commands.check.inspection import look, request_of
+    from cudawhy.commands.check.inspection import inspect_machine, request_of
     from cudawhy.commands.explain_snapshots import explain_with_machines
 
     try:  # with no trial, as other jobs may be using the GPUs
-        machine = look(python, request_of(None, None, None, trial=False, timeout=_CHECK_TIMEOUT), progress)
+        machine = inspect_machine(python, request_of(None, None, None, trial=False, timeout=_CHECK_TIMEOUT), progress)
     except InputError as error:
         return replace(alone, notes=(*alone.notes, f"The machine was not checked: {error}."))
     return explain_with_machines([machine], facts, [], [])

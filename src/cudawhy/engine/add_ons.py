@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudawhy.engine.machine_view import Scene
+from cudawhy.engine.machine_view import MachineView
 from cudawhy.model.machine import Binary, Machine, Package
 from cudawhy.tables.libraries import is_torch_or_nvidia
 from cudawhy.tables.paths import file_name, folder_of
@@ -48,22 +48,22 @@ def is_foreign(binary: Binary, machine: Machine) -> bool:
     return bool(tag and machine.python.suffixes and tag[0] not in machine.python.suffixes)
 
 
-def add_ons_of(scene: Scene) -> Iterator[AddOn]:
-    machine = scene.machine
-    torch = scene.torch.folder if scene.torch else None
+def add_ons_of(view: MachineView) -> Iterator[AddOn]:
+    machine = view.machine
+    torch = view.torch.folder if view.torch else None
     groups: dict[tuple[str, str], list[Binary]] = {}
     for binary in machine.binaries:
         name = file_name(binary.path)
         inside_torch = torch and re.match(re.escape(torch) + r"[\\/]", binary.path)
         theirs = is_torch_or_nvidia(name) or binary.package.startswith("nvidia-")
         tag = _TORCH_TAG.search(name)  # some ship a file for each release of torch, and load none but that one
-        for_another = is_foreign(binary, machine) or (tag and (int(tag[1]), int(tag[2])) != scene.setup.torch[:2])
+        for_another = is_foreign(binary, machine) or (tag and (int(tag[1]), int(tag[2])) != view.setup.torch[:2])
         if not (inside_torch or theirs or binary.package == "torch" or for_another):
             place = "" if binary.package else binary.build_file or _VARIES.sub("", folder_of(binary.path))
             groups.setdefault((binary.package, place), []).append(binary)
     placed = {file_name(one.path) for one in machine.binaries if not _in_a_build_folder(one)}
     for (name, _), binaries in groups.items():
-        in_use = _for_this_cuda(_without_leftovers(_first_copy(binaries, name, machine), placed), scene)
+        in_use = _for_this_cuda(_without_leftovers(_first_copy(binaries, name, machine), placed), view)
         if in_use:
             yield AddOn(name, machine.package(name), in_use)
 
@@ -88,9 +88,9 @@ def _in_a_build_folder(binary: Binary) -> bool:
     return bool(binary.build_file and _BUILD_FOLDER.search(binary.path.removeprefix(folder_of(binary.build_file))))
 
 
-def _for_this_cuda(binaries: list[Binary], scene: Scene) -> list[Binary]:
+def _for_this_cuda(binaries: list[Binary], view: MachineView) -> list[Binary]:
     """bitsandbytes ships a file for each CUDA, and loads the one that is named for torch's."""
-    wanted = "".join(map(str, scene.setup.torch_cuda))
+    wanted = "".join(map(str, view.setup.torch_cuda))
     tags = {binary.path: tag[1] for binary in binaries if (tag := _CUDA_TAG.search(file_name(binary.path)))}
     return [one for one in binaries if tags.get(one.path, wanted) == wanted] if wanted in tags.values() else binaries
 

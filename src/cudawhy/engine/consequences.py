@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from cudawhy.engine.context import Case, as_consequence, distinct, signal_evidence
+from cudawhy.engine.context import Context, as_consequence, distinct, signal_evidence
 from cudawhy.engine.entries import Role
 from cudawhy.engine.last_run import is_sticky, role_of
 from cudawhy.engine.registry import layer_of
@@ -39,15 +39,17 @@ def _louder_errors(errors: list[Signal], asserted: bool) -> list[Evidence]:
     return [as_consequence(line, how) for line in signal_evidence(symptoms)[:2]] + noticed
 
 
-def with_consequences(finding: Finding, case: Case) -> Finding:
+def with_consequences(finding: Finding, context: Context) -> Finding:
     """Calls out the louder errors that the finding explains."""
-    errors = [signal for signal in case.signals if signal.level is Level.ERROR and signal.key != "cuda-error-cut"]
-    asserted = bool(case.having("device-assert", "other-assertion"))
+    errors = [signal for signal in context.signals if signal.level is Level.ERROR and signal.key != "cuda-error-cut"]
+    asserted = bool(context.having("device-assert", "other-assertion"))
     evidence = list(finding.evidence)
     if finding.confidence is not Confidence.POSSIBLE:
         evidence += _louder_errors(errors, asserted)
     if finding.cause is Cause.GPU_FELL_OFF_BUS:
-        evidence += signal_evidence(case.having("pcie-errors"), "errors on the PCIe link: suspect the slot or a riser")
+        evidence += signal_evidence(
+            context.having("pcie-errors"), "errors on the PCIe link: suspect the slot or a riser"
+        )
     fix = list(finding.fix)
     if layer_of(finding.cause) == "program" and (asserted or any(map(_is_sticky_on_a_gpu, errors))):
         fix += [_RESTART, _IGNORE_DSA] if asserted else [_RESTART]

@@ -27,7 +27,7 @@ _MAX_SIGNAL_LINES = 3
 _PLAIN_PATH = re.compile(r"(?:[A-Za-z]:\\[\w\\.-]{1,200}|[\w/.][\w/.-]{0,200})\.py", re.ASCII)
 
 
-class Case:
+class Context:
     def __init__(self, facts: Sequence[Fact], checked: bool = False) -> None:
         self._checked = checked  # `check` has looked at the machine, so no next step asks for that
         self._settings = [fact for fact in facts if isinstance(fact, Setting)]
@@ -56,9 +56,9 @@ class Case:
         }
         return Setup(settings_at(failures[0], self._settings, self.runs[failures[0].log].start, healthy))
 
-    def each_machine(self) -> list["Case"]:
+    def each_machine(self) -> list["Context"]:
         """Where nothing failed, so that the versions of each are judged by themselves."""
-        return [Case(settings) for settings in machines_in(self._settings)]
+        return [Context(settings) for settings in machines_in(self._settings)]
 
     def results(self, stages: Iterable[Stage], *facts: object) -> list[Result]:
         """Of every rule whose facts are at hand. `facts` are those that no log or option gives."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from cudawhy.engine.consequences import with_consequences
-from cudawhy.engine.context import Case, as_evidence, distinct
+from cudawhy.engine.context import Context, as_evidence, distinct
 from cudawhy.engine.endings import Ending, ending_of
 from cudawhy.engine.entries import VERSION_STAGES, Role, Stage, Trait
 from cudawhy.engine.exception_origin import raiser_of, speaks_of_the_gpu
@@ -14,7 +14,7 @@ from cudawhy.engine.last_run import is_aftermath, is_error, role_of
 from cudawhy.engine.notes import notes_on, ordinary_ending
 from cudawhy.engine.ranking import at_most_likely, one_for_each_gpu, sure_first, with_node_faults, without_repeats
 from cudawhy.engine.registry import CAUSES, EXPLAINERS, MESSAGES, has_trait, layer_of
-from cudawhy.engine.report_environment import backdrop_of
+from cudawhy.engine.report_environment import context_of_report
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Event, Level, Signal, Topic, Traceback
@@ -35,34 +35,34 @@ _VICTIMS_BY_WORTH = (
 )
 
 
-def judge_log(case: Case, notes: Iterable[str] = ()) -> Diagnosis:
-    of_xids = case.results([Stage.XIDS])
+def judge_log(context: Context, notes: Iterable[str] = ()) -> Diagnosis:
+    of_xids = context.results([Stage.XIDS])
     suspicions = [one for one in findings_in(of_xids) if layer_of(one.cause) == "program"]
-    findings = _ranked(case, [one for one in findings_in(of_xids) if one not in suspicions], suspicions)
-    unexplained = [*(one for one in of_xids if isinstance(one, Evidence)), *_unknown_codes(case, findings)]
-    ending = None if _account_for_the_end(findings, case) else ending_of(case)
+    findings = _ranked(context, [one for one in findings_in(of_xids) if one not in suspicions], suspicions)
+    unexplained = [*(one for one in of_xids if isinstance(one, Evidence)), *_unknown_codes(context, findings)]
+    ending = None if _account_for_the_end(findings, context) else ending_of(context)
     if ending and (ending.unexplained or not (findings or unexplained)):
         unexplained = _with_the_ending(unexplained, ending)
     else:
         ending = None
-    ordinary = None if findings or unexplained else ordinary_ending(case, ending)
+    ordinary = None if findings or unexplained else ordinary_ending(context, ending)
     notes = [*notes, *texts_of(of_xids)[:5], *passed_over(suspicions, findings), *filter(None, [ordinary])]
-    notes += notes_on(case, bool(findings or unexplained), ending)
+    notes += notes_on(context, bool(findings or unexplained), ending)
     return Diagnosis(
         tuple(findings),
         distinct(unexplained)[:_MAX_UNEXPLAINED],
         tuple(dict.fromkeys(notes)),
         ending=ending and ending.headline,
         note_on_the_ending=ordinary,
-        backdrop=backdrop_of(case.setup),
+        report_context=context_of_report(context.setup),
     )
 
 
-def _ranked(case: Case, of_the_node: list[Finding], suspicions: list[Finding]) -> list[Finding]:
-    faults = _explain(case, Role.FAULT, Level.ERROR)
-    node = one_for_each_gpu(sure_first([*of_the_node, *_explain(case, Role.STATE)]))
-    findings = without_repeats(with_node_faults(faults or _without_a_fault(case, suspicions), node))[:_MAX_FINDINGS]
-    return [with_the_guard(with_consequences(first, case), case) for first in findings[:1]] + findings[1:]
+def _ranked(context: Context, of_the_node: list[Finding], suspicions: list[Finding]) -> list[Finding]:
+    faults = _explain(context, Role.FAULT, Level.ERROR)
+    node = one_for_each_gpu(sure_first([*of_the_node, *_explain(context, Role.STATE)]))
+    findings = without_repeats(with_node_faults(faults or _without_a_fault(context, suspicions), node))[:_MAX_FINDINGS]
+    return [with_the_guard(with_consequences(first, context), context) for first in findings[:1]] + findings[1:]
 
 
 def passed_over(suspicions: list[Finding], findings: Iterable[Finding]) -> list[str]:
@@ -70,13 +70,13 @@ def passed_over(suspicions: list[Finding], findings: Iterable[Finding]) -> list[
     return [f"The kernel log also shows that {one.summary}." for one in suspicions[:1] if one.cause not in causes]
 
 
-def _account_for_the_end(findings: list[Finding], case: Case) -> bool:
+def _account_for_the_end(findings: list[Finding], context: Context) -> bool:
     """Findings that rest on warnings and versions alone leave open what ended the job."""
     if not findings:
         return False
     cause = findings[0].cause
     of_the_machine = layer_of(cause) in ("node", "cluster") or has_trait(cause, Trait.MIMICS_DAMAGED_GPU)
-    return of_the_machine or any(map(is_error, case.signals))
+    return of_the_machine or any(map(is_error, context.signals))
 
 
 def _with_the_ending(unexplained: list[Evidence], ending: Ending) -> list[Evidence]:
@@ -90,10 +90,10 @@ def _with_the_ending(unexplained: list[Evidence], ending: Ending) -> list[Eviden
     return own + [one for one in unexplained if (one.source, one.line) not in cited]
 
 
-def _explain(case: Case, role: Role, level: Level | None = None) -> list[Finding]:
+def _explain(context: Context, role: Role, level: Level | None = None) -> list[Finding]:
     """The findings for every live message of one role, in the order of their first lines."""
     groups: dict[tuple[str, str | None, str | None], list[Signal]] = {}
-    for signal in case.signals:
+    for signal in context.signals:
         if signal.key in MESSAGES and role_of(signal) is role and level in (None, signal.level):
             place = (signal.origin.host, signal.gpu) if role is Role.STATE else (None, None)
             groups.setdefault((signal.key, *place), []).append(signal)
@@ -108,19 +108,19 @@ def _explain(case: Case, role: Role, level: Level | None = None) -> list[Finding
     findings = []
     for signals in ordered:
         explainer = EXPLAINERS.get(signals[0].key)
-        found = explainer(signals, case) if explainer else None
-        found = case.as_catalogued(signals) if found is None else found
-        if role is not Role.STATE and all(_may_be_survived(signal, case) for signal in signals):
+        found = explainer(signals, context) if explainer else None
+        found = context.as_catalogued(signals) if found is None else found
+        if role is not Role.STATE and all(_may_be_survived(signal, context) for signal in signals):
             found = [at_most_likely(finding) for finding in found]
-        if any(signals[0] is one for one in case.runs[signals[0].origin.log].on_the_cpu):
+        if any(signals[0] is one for one in context.runs[signals[0].origin.log].on_the_cpu):
             found[:1] = [replace(one, summary=f"{one.summary}, so the job had only the CPU") for one in found[:1]]
         findings += found
     return findings
 
 
-def _may_be_survived(signal: Signal, case: Case) -> bool:
+def _may_be_survived(signal: Signal, context: Context) -> bool:
     """What follows a fatal traceback may be buffered output, but it may as well show that the error was caught."""
-    run = case.runs[signal.origin.log]
+    run = context.runs[signal.origin.log]
     if MESSAGES[signal.key].sticky or signal.key == "oom-killer":
         return False
     if run.goes_on or any(signal is one for one in run.on_the_cpu):
@@ -128,57 +128,57 @@ def _may_be_survived(signal: Signal, case: Case) -> bool:
     return run.outlived(signal.origin) and not run.failures(Event.FAILED_EXIT)
 
 
-def _without_a_fault(case: Case, suspicions: list[Finding]) -> list[Finding]:
+def _without_a_fault(context: Context, suspicions: list[Finding]) -> list[Finding]:
     """No error names its cause. In order: warnings that disable the GPU, symptoms, victims, and versions."""
-    crashes = [run.crash for run in case.runs.values() if run.crash]
-    stopped = any(run.stopped for run in case.runs.values())
-    symptoms = _explain(case, Role.SYMPTOM, Level.ERROR)
+    crashes = [run.crash for run in context.runs.values() if run.crash]
+    stopped = any(run.stopped for run in context.runs.values())
+    symptoms = _explain(context, Role.SYMPTOM, Level.ERROR)
     # Launchers and schedulers kill what is left of a job.
-    if stopped or any(crash.frames for crash in crashes) or case.having("child-failed"):
+    if stopped or any(crash.frames for crash in crashes) or context.having("child-failed"):
         symptoms = [finding for finding in symptoms if finding.cause is not Cause.HOST_OUT_OF_MEMORY]
-    warned = _warnings(case) if symptoms else _warnings_alone(case, crashes)
+    warned = _warnings(context) if symptoms else _warnings_alone(context, crashes)
     found = sure_first([*warned, *symptoms, *suspicions])
     if found or crashes:
         return found
-    timed_out = not all(map(is_aftermath, case.having("collective-timeout")))
-    if (not stopped or timed_out) and (victims := _explain(case, Role.VICTIM)):
+    timed_out = not all(map(is_aftermath, context.having("collective-timeout")))
+    if (not stopped or timed_out) and (victims := _explain(context, Role.VICTIM)):
         # They may be victims of an unknown error, which is then shown as unexplained.
-        return [] if any(signal.key not in MESSAGES for signal in case.signals) else victims
-    return _without_an_error(case, stopped)
+        return [] if any(signal.key not in MESSAGES for signal in context.signals) else victims
+    return _without_an_error(context, stopped)
 
 
-def _warnings(case: Case) -> list[Finding]:
+def _warnings(context: Context) -> list[Finding]:
     """A message that is handled and yet live says that the CPU took over."""
     kinds = product((Level.WARNING, Level.HANDLED), (Role.FAULT, Role.SYMPTOM))
-    return [finding for level, role in kinds for finding in _explain(case, role, level)]
+    return [finding for level, role in kinds for finding in _explain(context, role, level)]
 
 
-def _warnings_alone(case: Case, crashes: list[Traceback]) -> list[Finding]:
-    runs = case.runs.values()
+def _warnings_alone(context: Context, crashes: list[Traceback]) -> list[Finding]:
+    runs = context.runs.values()
     for_lack_of_a_gpu = any(run.on_the_cpu for run in runs) and any(map(raiser_of, crashes))
     if any(crash.frames for crash in crashes) and not (for_lack_of_a_gpu or any(map(speaks_of_the_gpu, crashes))):
         return []
-    doubted = any(run.tracebacks for run in runs) and not case.having("card-not-in-build")
-    return [at_most_likely(finding) if doubted else finding for finding in _warnings(case)]
+    doubted = any(run.tracebacks for run in runs) and not context.having("card-not-in-build")
+    return [at_most_likely(finding) if doubted else finding for finding in _warnings(context)]
 
 
-def _without_an_error(case: Case, stopped: bool) -> list[Finding]:
-    worked = any(run.worked for run in case.runs.values())
-    if unavailable := case.having("reports-no-cuda"):
-        as_expected = case.having("gpu-in-use") or (worked and case.setup.mentions("macOS"))
-        return [] if as_expected else EXPLAINERS["reports-no-cuda"](unavailable, case) or []
+def _without_an_error(context: Context, stopped: bool) -> list[Finding]:
+    worked = any(run.worked for run in context.runs.values())
+    if unavailable := context.having("reports-no-cuda"):
+        as_expected = context.having("gpu-in-use") or (worked and context.setup.mentions("macOS"))
+        return [] if as_expected else EXPLAINERS["reports-no-cuda"](unavailable, context) or []
     if stopped or worked:
         return []
-    findings = [finding for one in case.each_machine() for finding in _from_versions_alone(one)]
+    findings = [finding for one in context.each_machine() for finding in _from_versions_alone(one)]
     # A CPU build is worth telling of in a report of versions, but it makes no job crash.
-    return [one for one in findings if one.cause is not Cause.CPU_ONLY_BUILD or not ending_of(case)][:1]
+    return [one for one in findings if one.cause is not Cause.CPU_ONLY_BUILD or not ending_of(context)][:1]
 
 
-def _from_versions_alone(case: Case) -> list[Finding]:
-    setup = case.setup
+def _from_versions_alone(context: Context) -> list[Finding]:
+    setup = context.setup
     if setup.torch_name and not (setup.released_name or setup.cpu_build or setup.has(Topic.TORCH_ARCHS)):
         return []  # a nightly, vendor or source build, which versions alone never condemn
-    found = findings_in(in_doubt(case.results(VERSION_STAGES)))[:1]
+    found = findings_in(in_doubt(context.results(VERSION_STAGES)))[:1]
     return [one if one.topics == (Topic.GPU,) else _unconfirmed(one) for one in found]
 
 
@@ -186,10 +186,10 @@ def _unconfirmed(finding: Finding) -> Finding:
     return replace(at_most_likely(finding), next=finding.next or CAUSES[finding.cause].next)
 
 
-def _unknown_codes(case: Case, findings: list[Finding]) -> Iterable[Evidence]:
+def _unknown_codes(context: Context, findings: list[Finding]) -> Iterable[Evidence]:
     if findings and findings[0].confidence is not Confidence.POSSIBLE:
         return
-    for signal in case.signals:
+    for signal in context.signals:
         if signal.key not in MESSAGES:
             code = error_codes().get(signal.values.get("code", ""))
             yield as_evidence(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cudawhy.engine.context import Case, as_consequence, as_evidence
+from cudawhy.engine.context import Context, as_consequence, as_evidence
 from cudawhy.engine.exception_origin import UNNAMED, compiles, raiser_of
 from cudawhy.engine.frames import entry_point, frames_of, is_launcher, user_location
 from cudawhy.engine.last_run import Run
@@ -30,7 +30,7 @@ class Ending(NamedTuple):
     unexplained: tuple[Evidence, ...] = ()  # empty for an ordinary ending
 
 
-def ending_of(case: Case) -> Ending | None:
+def ending_of(context: Context) -> Ending | None:
     """Of several logs, one that tells the root of the failure outranks one that only passes the news on."""
     for reader in (
         _failed_build,
@@ -42,9 +42,9 @@ def ending_of(case: Case) -> Ending | None:
         _failed_exit,
         _failed_command,
     ):
-        if endings := [ending for run in case.runs.values() if (ending := reader(run))]:
+        if endings := [ending for run in context.runs.values() if (ending := reader(run))]:
             return max(endings, key=lambda ending: bool(ending.unexplained))
-    stop = next((run.stop for run in case.runs.values() if run.stop), None)
+    stop = next((run.stop for run in context.runs.values() if run.stop), None)
     if stop is None:
         return None
     return Ending(f"the job was stopped from outside: {_quoted(stop.text.partition('*** ')[2] or stop.text)}", stop)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.registry import CAUSES
 from cudawhy.model.diagnosis import Diagnosis, Finding
 
@@ -13,15 +13,15 @@ def in_words(diagnosis: Diagnosis, how: str) -> Diagnosis:
     return replace(diagnosis, findings=tuple(findings))
 
 
-def with_the_guard(finding: Finding, case: Case) -> Finding:
+def with_the_guard(finding: Finding, context: Context) -> Finding:
     shows = CAUSES[finding.cause].guard_shows
-    if not shows or case.having("index-check"):  # which may be of a plain number, and names it
+    if not shows or context.having("index-check"):  # which may be of a plain number, and names it
         return finding
-    eager = bool(case.having("compiled-index-assertion"))
-    if case.setup.shell.kind == "notebook" or any(" cell " in one.source for one in finding.evidence):
+    eager = bool(context.having("compiled-index-assertion"))
+    if context.setup.shell.kind == "notebook" or any(" cell " in one.source for one in finding.evidence):
         how = f"After a restart, `with cudawhy.guard({'eager=True' * eager}):` around that code"
     else:
-        program = case.script if finding.rank is None else "-- YOUR_LAUNCH_COMMAND"
+        program = context.script if finding.rank is None else "-- YOUR_LAUNCH_COMMAND"
         how = f"`cudawhy run {'--eager ' * eager}{program}`"
     otherwise = f"value. Or {finding.next[0].lower()}{finding.next[1:]}" if finding.next else f"{shows}."
     gain = f" stops at the line, and shows the {otherwise}"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudawhy.engine.context import Case, joined
+from cudawhy.engine.context import Context, joined
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.frames import package_of
 from cudawhy.engine.ranking import at_most_likely, with_node_faults
@@ -21,7 +21,7 @@ _PASSING = re.compile(r"[\\/]torch[\\/]|importlib|ctypes")
 def beside_a_log(diagnosis: Diagnosis, facts: Sequence[Fact], checkup: Checkup) -> Diagnosis:
     """The log says what ended this job. The snapshot's findings count where they can explain that."""
     standing = list(checkup.findings)
-    runs = Case([fact for fact in facts if not isinstance(fact, Setting)]).runs.values()
+    runs = Context([fact for fact in facts if not isinstance(fact, Setting)]).runs.values()
     node = [finding for finding in standing if layer_of(finding.cause) == "node"]
     installed = [finding for finding in standing if layer_of(finding.cause) != "node"]
     findings, used = list(diagnosis.findings), list(node)

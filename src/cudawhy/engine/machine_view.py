@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from cudawhy.engine.context import Case, Fix, Lines, as_evidence
+from cudawhy.engine.context import Context, Fix, Lines, as_evidence
 from cudawhy.engine.diagnose import judge_log
 from cudawhy.engine.package_requirements import nvidia_pins
 from cudawhy.model.cause import Cause
@@ -51,11 +51,11 @@ def bus_line(device: BusDevice) -> Evidence:
     return seen("PCI bus", f"{device.address} {name}, driver in use: {device.driver or 'none'}")
 
 
-class Scene:
+class MachineView:
     def __init__(self, machine: Machine, settings: Sequence[Setting], printed: Printed) -> None:
         self.machine, self.settings, self.printed = machine, settings, printed
-        self.case = Case(settings, checked=True)
-        self.setup = self.case.setup
+        self.context = Context(settings, checked=True)
+        self.setup = self.context.setup
         python = machine.python
         self.setup.shell = self.setup.shell._replace(
             python="" if python.active else python.executable,
@@ -172,7 +172,7 @@ class Scene:
         next_step: str | None = None,
         gpu: str = "",
     ) -> Finding:
-        return replace(self.case.finding(cause, confidence, summary, (), evidence, fix, next_step), gpu=gpu or None)
+        return replace(self.context.finding(cause, confidence, summary, (), evidence, fix, next_step), gpu=gpu or None)
 
     def certain(self, cause: Cause, summary: str, evidence: Lines, fix: Fix = None, gpu: str = "") -> Finding:
         return self.finding(cause, Confidence.CERTAIN, summary, evidence, fix, None, gpu)
@@ -184,12 +184,12 @@ class Scene:
 
     def read(self, facts: Iterable[Fact]) -> Diagnosis:
         """What `explain` says of text that the probe gathered."""
-        return judge_log(Case([*self.setup.all(Topic.PLATFORM), *facts], checked=True))
+        return judge_log(Context([*self.setup.all(Topic.PLATFORM), *facts], checked=True))
 
     def catalogued(self, key: str, evidence: Evidence, gpu: str = "") -> Finding:
         """What `explain` says of the message that nvidia-smi would print for this."""
         signal = Signal(Origin(evidence.source, None, evidence.text), key, gpu=gpu or None)
-        return self.case.as_catalogued([signal])[0]
+        return self.context.as_catalogued([signal])[0]
 
     def first_on_the_library_path(self, text: str, folder: str) -> Step:
         rest = '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'

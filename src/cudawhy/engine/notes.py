@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.endings import Ending
 from cudawhy.engine.entries import Role, Stage
 from cudawhy.engine.last_run import Run, role_of
@@ -25,31 +25,31 @@ def _summary(signal: Signal) -> str:
     return MESSAGES[signal.key].summary if signal.key in MESSAGES else "a GPU error"
 
 
-def notes_on(case: Case, found: bool, ending: Ending | None) -> Iterator[str]:
-    runs = list(case.runs.values())
+def notes_on(context: Context, found: bool, ending: Ending | None) -> Iterator[str]:
+    runs = list(context.runs.values())
     if not found:
         yield from _how_it_ended(runs, ending)
-        yield from _harmless_or_without_a_gpu(case)
+        yield from _harmless_or_without_a_gpu(context)
     elif any(run.goes_on for run in runs):
         yield "The log goes on long after this error, so the job may have recovered or been restarted."
     for signal in _first_of_each([one for run in runs for one in run.earlier if role_of(one) is not Role.STATE]):
         yield f"In an earlier run, {_summary(signal)} ({signal.origin.place})."
-    yield from before_the_reboot(case)
-    live = {signal.key for signal in case.signals}
-    for signal in _first_of_each([signal for signal in case.survived if signal.key not in live]):
+    yield from before_the_reboot(context)
+    live = {signal.key for signal in context.signals}
+    for signal in _first_of_each([signal for signal in context.survived if signal.key not in live]):
         what = "A warning that did not end the job" if signal.level is Level.WARNING else "The job went on after this"
         yield f"{what} ({signal.origin.place}): {_summary(signal)}."
-    yield from texts_of(case.results([Stage.NOTES]))
-    yield from _versions(case)
+    yield from texts_of(context.results([Stage.NOTES]))
+    yield from _versions(context)
 
 
-def before_the_reboot(case: Case) -> Iterator[str]:
-    states = [signal for run in case.runs.values() for signal in run.earlier if role_of(signal) is Role.STATE]
+def before_the_reboot(context: Context) -> Iterator[str]:
+    states = [signal for run in context.runs.values() for signal in run.earlier if role_of(signal) is Role.STATE]
     return (f"Before the last reboot, {_summary(one)} ({one.origin.place})." for one in _first_of_each(states))
 
 
-def ordinary_ending(case: Case, ending: Ending | None) -> str | None:
-    if ending and not any(ending.origin is run.stop for run in case.runs.values()):
+def ordinary_ending(context: Context, ending: Ending | None) -> str | None:
+    if ending and not any(ending.origin is run.stop for run in context.runs.values()):
         return f"The job ended with an ordinary error, not a GPU failure ({ending.origin.place}): {ending.origin.text}"
     return None
 
@@ -62,17 +62,17 @@ def _how_it_ended(runs: list[Run], ending: Ending | None) -> Iterator[str]:
         yield f"The job went on after this exception ({passed[-1].place}): {passed[-1].text}"
 
 
-def _harmless_or_without_a_gpu(case: Case) -> Iterator[str]:
-    for signal in _first_of_each([signal for run in case.runs.values() for signal in run.on_the_cpu]):
+def _harmless_or_without_a_gpu(context: Context) -> Iterator[str]:
+    for signal in _first_of_each([signal for run in context.runs.values() for signal in run.on_the_cpu]):
         yield f"The job also had no GPU ({signal.origin.place}): {_summary(signal)}."
-    for signal in case.having("reports-no-cuda")[:1]:
+    for signal in context.having("reports-no-cuda")[:1]:
         yield f"The job says that it has no GPU ({signal.origin.place}). If it should, run `cudawhy check` there."
-    harmless = [signal for signal in case.signals if role_of(signal) is Role.HARMLESS and _summary(signal)]
+    harmless = [signal for signal in context.signals if role_of(signal) is Role.HARMLESS and _summary(signal)]
     yield from map(_summary, _first_of_each(harmless))
 
 
-def _versions(case: Case) -> Iterator[str]:
-    setup = case.setup
+def _versions(context: Context) -> Iterator[str]:
+    setup = context.setup
     for setting in setup.all(Topic.GPU)[:_MAX_OF_A_KIND]:
         if setting.trust is Trust.FLAG and not card_in(setting):
             yield f"The card '{setting.value}' is not in cudawhy's table, so nothing was concluded from it."

@@ -18,7 +18,7 @@ from cudawhy.tables.toolchains import Compiler
 from cudawhy.tables.toolkits import Toolkit, toolkits
 
 if TYPE_CHECKING:  # a question with no file need not load it
-    from cudawhy.model.pins import Install
+    from cudawhy.model.pins import Resolution
 
 _OTHER_MAKERS = re.compile(
     r"(?i)\b(?:amd|radeon|instinct|rx ?\d{3,4}|mi\d{2,3}x?|intel|arc|apple|m[1-5] (?:pro|max))\b"
@@ -32,7 +32,7 @@ class Question:
     release: Release
     toolkit: Toolkit | None
     compiler: Compiler | None
-    install: "Install | None"  # what a project's file comes to, unless --torch outranks it
+    install: "Resolution | None"  # what a project's file comes to, unless --torch outranks it
     unknown_card: bool
     doubts: tuple[str, ...]
     nearest: tuple[str, ...]
@@ -45,7 +45,7 @@ class Question:
         return replace(self, setup=self.setup.with_cards(cards))
 
 
-def question_of(settings: Sequence[Setting], install: "Install | None" = None) -> Question:
+def question_of(settings: Sequence[Setting], install: "Resolution | None" = None) -> Question:
     stated = Setup(settings)
     doubts: list[str] = []
     nearest: list[str] = []

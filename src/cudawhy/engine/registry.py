@@ -19,13 +19,13 @@ from cudawhy.model.results import Result
 from cudawhy.model.steps import Step
 
 if TYPE_CHECKING:
-    from cudawhy.engine.context import Case
+    from cudawhy.engine.context import Context
 
 INDEX = os.path.join(os.path.dirname(os.path.dirname(__file__)), "rules", "index.json")
 _Entry = TypeVar("_Entry")
 # It gets every live signal of one message. It gives findings, best first; an empty list where the message is no
 # GPU matter; or None to leave it to the catalogue.
-Explainer = Callable[[list[Signal], "Case"], list[Finding] | None]
+Explainer = Callable[[list[Signal], "Context"], list[Finding] | None]
 _Check = TypeVar("_Check", bound=Callable[..., Iterable[Result]])
 
 

@@ -6,7 +6,7 @@ from cudawhy.engine.registry import CAUSES
 from cudawhy.engine.setup import Setup
 from cudawhy.model.cause import Cause
 from cudawhy.model.facts import Topic
-from cudawhy.model.report_context import Backdrop, Part
+from cudawhy.model.report_context import Part, ReportContext
 from cudawhy.tables.rows import dotted
 
 _NAMES = {
@@ -31,7 +31,7 @@ def blamed_by(cause: Cause, topics: Iterable[Topic] = ()) -> set[str]:
     return names if len(names) > 1 else set(CAUSES[cause].parts.split())
 
 
-def backdrop_of(setup: Setup, at_fault: Collection[str] = (), **known: str) -> Backdrop:
+def context_of_report(setup: Setup, at_fault: Collection[str] = (), **known: str) -> ReportContext:
     """`known` outranks what the settings say. Nothing is looked up here, since every answer pays for it."""
     cards = list(dict.fromkeys(one.value for one in setup.all(Topic.GPU)))[:_MOST_CARDS]
     runtime = f"CUDA {dotted(setup.torch_cuda)}" if setup.torch_cuda else "none: a CPU build" * setup.cpu_build
@@ -46,6 +46,6 @@ def backdrop_of(setup: Setup, at_fault: Collection[str] = (), **known: str) -> B
         "compiler": setup.value(Topic.COMPILER),
     }
     texts |= {name: text for name, text in known.items() if text}
-    return Backdrop(
+    return ReportContext(
         tuple(Part(name, text, name in at_fault) for name, text in texts.items() if text or name in at_fault)
     )

@@ -30,9 +30,9 @@ _ATTRIBUTE = "_cudawhy"
 
 class Extension:
     def __init__(self, shell: Any) -> None:
-        from cudawhy.integrations.process_errors import Witness
+        from cudawhy.integrations.process_errors import ProcessErrors
 
-        self._shell, self._tap, self._witness = shell, StderrTap(), Witness()
+        self._shell, self._tap, self._errors = shell, StderrTap(), ProcessErrors()
         self._guard: Guard | None = None
         self._last: tuple[BaseException, Diagnosis] | None = None
 
@@ -45,12 +45,12 @@ class Extension:
             place, printed = f"cell {result.execution_count}", self._tap.take()
             self._last = None if result.error_in_exec else self._last
             if not isinstance(result.error_in_exec, Exception):
-                return self._witness.hears(place, printed)
+                return self._errors.read_stderr(place, printed)
             if (diagnosis := self._diagnosis(place, result.error_in_exec, printed)).failed:
                 self._display(diagnosis)
 
     def _diagnosis(self, place: str, error: BaseException, printed: bytes) -> Diagnosis:
-        diagnosis, poisoned_by = self._witness.explain(place, error, printed, self._guard)
+        diagnosis, poisoned_by = self._errors.explain(place, error, printed, self._guard)
         if poisoned_by:
             note = f"CUDA has been unusable since {poisoned_by}. Look there, and restart the kernel."
             diagnosis = replace(diagnosis, notes=(note, *diagnosis.notes))

@@ -19,7 +19,7 @@ class Poisoning(NamedTuple):
     printed: bytes
 
 
-class Testimony(NamedTuple):
+class Explanation(NamedTuple):
     diagnosis: Diagnosis
     poisoned_by: str | None = None  # the earlier place of which this error is only a consequence
 
@@ -32,23 +32,23 @@ def _errors(facts: list[Fact]) -> list[Signal]:
     return [fact for fact in facts if isinstance(fact, Signal) and fact.level is Level.ERROR]
 
 
-class Witness:
+class ProcessErrors:
     def __init__(self) -> None:
         self.poisoning: Poisoning | None = None
 
-    def hears(self, place: str, printed: bytes) -> None:
+    def read_stderr(self, place: str, printed: bytes) -> None:
         """A kernel prints its assertion when it runs, and the exception may come much later."""
         could = self.poisoning is None and b"Assertion" in printed
         if could and poisons_the_context(_errors(facts_in("<stderr>", [_bounded(printed)]))):
             self.poisoning = Poisoning(place, _bounded(printed))
 
-    def explain(self, place: str, error: BaseException, printed: bytes, guard: Guard | None = None) -> Testimony:
+    def explain(self, place: str, error: BaseException, printed: bytes, guard: Guard | None = None) -> Explanation:
         """An ordinary error has no finding, whatever was printed before it. The guard's own has what the guard saw."""
-        self.hears(place, printed)
+        self.read_stderr(place, printed)
         diagnosis, poisoned_by = self._from_the_text(place, error, _bounded(printed), guard)
-        return Testimony(refusal_in(error) or diagnosis, poisoned_by)
+        return Explanation(refusal_in(error) or diagnosis, poisoned_by)
 
-    def _from_the_text(self, place: str, error: BaseException, printed: bytes, guard: Guard | None) -> Testimony:
+    def _from_the_text(self, place: str, error: BaseException, printed: bytes, guard: Guard | None) -> Explanation:
         text = _bounded("".join(traceback.format_exception(error)).encode(errors="replace"))
         raised = facts_in("<exception>", [text])
         alone = guard.explain(error, diagnose(raised)) if guard else diagnose(raised)
@@ -59,7 +59,7 @@ class Witness:
         )
         unknown = any(isinstance(fact, Traceback) and speaks_of_the_gpu(fact) for fact in raised)
         if not alone.failed or not (of_cuda or (unknown and alone.unexplained)):
-            return Testimony(alone)
+            return Explanation(alone)
         if self.poisoning is None and poisons_the_context(_errors(raised)):
             self.poisoning = Poisoning(place, printed)
         earlier = self.poisoning if self.poisoning and self.poisoning.place != place else None
@@ -67,4 +67,4 @@ class Witness:
         if heard.strip():
             together = diagnose(facts_in("<stderr>", [heard + b"\n" + text]))
             alone = (guard.explain(error, together) if guard else together) if together.failed else alone
-        return Testimony(alone, earlier.place if earlier else None)
+        return Explanation(alone, earlier.place if earlier else None)

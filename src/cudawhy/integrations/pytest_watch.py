@@ -9,7 +9,7 @@ import pytest
 
 from cudawhy.commands.guard import Guard
 from cudawhy.engine.guard_advice import in_words
-from cudawhy.integrations.process_errors import Witness
+from cudawhy.integrations.process_errors import ProcessErrors
 from cudawhy.integrations.stderr_tap import StderrTap
 from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.errors import InputError
@@ -31,7 +31,7 @@ class Watch:
     """What the summary needs travels on the reports, so that it also comes from xdist's workers."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._witness = Witness()
+        self._errors = ProcessErrors()
         self._guard: Guard | None = None
         self._tap: StderrTap | None = None
         self._needs_a_tap = config.getoption("capture", "fd") != "fd"
@@ -80,13 +80,13 @@ class Watch:
         printed = self._tap.take() if self._tap else report.capstderr.encode(errors="replace")
         diagnosis, poisoned_by = Diagnosis(), None
         for error in (one for one in (raised, late) if isinstance(one, Exception)):
-            if not diagnosis.failed or (error is late and self._witness.poisoning is None):
-                diagnosis, poisoned_by = self._witness.explain(item.nodeid, error, printed, self._guard)
+            if not diagnosis.failed or (error is late and self._errors.poisoning is None):
+                diagnosis, poisoned_by = self._errors.explain(item.nodeid, error, printed, self._guard)
         if self._blamed and poisoned_by and report.failed:
             report.outcome, report.cudawhy_poisoned_by = "skipped", poisoned_by
             report.longrepr = (item.location[0], (item.location[1] or 0) + 1, f"CUDA was poisoned by {poisoned_by}")
             return
-        poisoned = not self._blamed and self._witness.poisoning is not None
+        poisoned = not self._blamed and self._errors.poisoning is not None
         if not diagnosis.failed or not (poisoned or report.failed):
             return
         text = render(in_words(diagnosis, "Run that test alone, with --cudawhy: the guard"))

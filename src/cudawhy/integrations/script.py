@@ -38,10 +38,10 @@ class LastWords:
             if not isinstance(error, Exception):
                 return
             from cudawhy.commands.guard import is_explained
-            from cudawhy.integrations.process_errors import Witness
+            from cudawhy.integrations.process_errors import ProcessErrors
             from cudawhy.render.as_text import render
 
-            diagnosis = Witness().explain("the script", error, printed).diagnosis
+            diagnosis = ProcessErrors().explain("the script", error, printed).diagnosis
             if diagnosis.failed and not is_explained(error):
                 print(f"\n{render(diagnosis)}", end="", file=sys.stderr, flush=True)
 

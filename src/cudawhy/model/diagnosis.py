@@ -5,7 +5,7 @@ from enum import Enum
 
 from cudawhy.model.cause import Cause
 from cudawhy.model.facts import Topic
-from cudawhy.model.report_context import Backdrop
+from cudawhy.model.report_context import ReportContext
 from cudawhy.model.steps import Step, internal
 
 UNDECIDED = 3  # the exit code where nothing was found, but 0 would claim too much
@@ -77,7 +77,7 @@ class Diagnosis:
     unread: tuple[str, ...] = field(default=(), kw_only=True)  # the inputs that were not read in full
     ending: str | None = field(default=None, kw_only=True)  # what ended the job, where there is no finding
     note_on_the_ending: str | None = field(default=None, kw_only=True, compare=False, repr=False)  # among `notes`
-    backdrop: Backdrop = field(default=Backdrop(), kw_only=True, compare=False, repr=False)
+    report_context: ReportContext = field(default=ReportContext(), kw_only=True, compare=False, repr=False)
 
     @property
     def all_evidence(self) -> tuple[Evidence, ...]:

@@ -156,7 +156,7 @@ class Project:
 
 
 @dataclass(frozen=True)
-class Install:
+class Resolution:
     label: str
     system: str
     settings: tuple[Setting, ...] = ()

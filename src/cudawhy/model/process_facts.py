@@ -14,7 +14,7 @@ class Extent(NamedTuple):
     modified: float | None = None  # of its file
 
 
-class Voice(NamedTuple):
+class LastLine(NamedTuple):
     """The last line that bears one rank's or task's label."""
 
     origin: Origin
@@ -41,7 +41,7 @@ class Heading(NamedTuple):
     pid: int | None = None
 
 
-class Teller(Enum):
+class Reporter(Enum):
     FIRST_FAILURE = auto()  # torchrun, of the first worker that it saw end
     TABLE = auto()  # torchrun's summary
     ROOT_CAUSE = auto()  # the last entry of that
@@ -52,7 +52,7 @@ class Teller(Enum):
 
 class Exit(NamedTuple):
     origin: Origin
-    teller: Teller
+    reporter: Reporter
     code: int  # below 0 for a signal
     rank: int | None = None
     local_rank: int | None = None
@@ -107,4 +107,4 @@ class Elision(NamedTuple):
     origin: Origin
 
 
-Sighting = Extent | Voice | Placement | Heading | Exit | Alias | NodeEvent | Work | Absence | Managed | Elision
+ProcessFact = Extent | LastLine | Placement | Heading | Exit | Alias | NodeEvent | Work | Absence | Managed | Elision

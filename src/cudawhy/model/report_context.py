@@ -20,7 +20,7 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
-class Backdrop:
+class ReportContext:
     environment: tuple[Part, ...] = ()
     excerpts: tuple[Excerpt, ...] = ()
     unshown: str = ""  # other lines of the logs, which may tell that a word in the shown ones is a name or a secret

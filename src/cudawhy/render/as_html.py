@@ -87,7 +87,7 @@ def _header(diagnosis: Diagnosis) -> str:
 
 
 def _body(diagnosis: Diagnosis, footer: str) -> Iterator[str]:
-    log, environment, rest = Log(diagnosis), diagnosis.backdrop.environment, diagnosis.findings
+    log, environment, rest = Log(diagnosis), diagnosis.report_context.environment, diagnosis.findings
     has_a_stack = isinstance(diagnosis, Compatibility | Checkup) and not isinstance(diagnosis, FleetCheckup)
     yield _header(diagnosis)
     if has_a_stack and environment:

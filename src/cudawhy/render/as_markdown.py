@@ -69,7 +69,7 @@ class _Post(Layout):
     def environment(self, diagnosis: Diagnosis) -> Block:
         if isinstance(diagnosis, Checkup | Porting):
             return []
-        if known := [(part.name, part.text) for part in diagnosis.backdrop.environment if part.text]:
+        if known := [(part.name, part.text) for part in diagnosis.report_context.environment if part.text]:
             return self.pairs(("Environment", ""), known)
         return ["The log names no card or versions. `cudawhy check --format markdown` gives them."] * diagnosis.failed
 

@@ -23,7 +23,14 @@ _ANSWERS = {
     Porting: "port",
     Reference: "causes",
 }
-_NOT_IN_THE_DOCUMENT = ("Backdrop", "Part", "Excerpt", "Platform", "Topic", *(answer.__name__ for answer in _ANSWERS))
+_NOT_IN_THE_DOCUMENT = (
+    "ReportContext",
+    "Part",
+    "Excerpt",
+    "Platform",
+    "Topic",
+    *(answer.__name__ for answer in _ANSWERS),
+)
 
 
 def document_schema() -> dict[str, Any]:

@@ -8,7 +8,7 @@ from cudawhy.tables.builds import Build, conda_builds
 from cudawhy.tables.compatibility import build_fits, fitting_builds
 from cudawhy.tables.drivers import DriverRange
 from cudawhy.tables.rows import Version
-from cudawhy.tables.solver import Wish, best_of, has_python, takes_gcc
+from cudawhy.tables.solver import Wanted, best_of, has_python, takes_gcc
 
 COMMON_CARDS = [(7, 5), (12, 0)]
 
@@ -19,8 +19,8 @@ class Plan(NamedTuple):
     driver: Version  # the one that it keeps; empty where that is unknown or must change
 
 
-def wish_of(setup: Setup) -> Wish:
-    return Wish(setup.capabilities, setup.driver, setup.python, setup.torch, setup.torch_cuda)
+def wanted_by(setup: Setup) -> Wanted:
+    return Wanted(setup.capabilities, setup.driver, setup.python, setup.torch, setup.torch_cuda)
 
 
 def drivers_of(build: Build, setup: Setup) -> DriverRange:
@@ -37,20 +37,20 @@ def builds_that_run(setup: Setup, driver: Version, cards: Collection[Version] = 
     return [build for build in fitting if build.cuda in cudas]
 
 
-def plan_for(setup: Setup, wish: Wish) -> Plan | None:
+def plan_for(setup: Setup, wanted: Wanted) -> Plan | None:
     """Keeps the driver if it can, since changing that needs root. None where no released build serves the cards."""
 
     def keeps(build: Build) -> tuple[bool, ...]:
-        same = (build.torch[:2] == wish.torch[:2], build.torch == wish.torch, build.cuda[:1] == wish.toolkit[:1])
-        tools = (takes_gcc(build, wish.gcc), build.cuda == wish.toolkit)
-        return has_python(build, wish.python), *same, build.cuda == wish.torch_cuda, *tools
+        same = (build.torch[:2] == wanted.torch[:2], build.torch == wanted.torch, build.cuda[:1] == wanted.toolkit[:1])
+        tools = (takes_gcc(build, wanted.gcc), build.cuda == wanted.toolkit)
+        return has_python(build, wanted.python), *same, build.cuda == wanted.torch_cuda, *tools
 
     # With no card named, the build that serves the most of today's cards, or else any that the driver runs.
     choices = [[]] if setup.capabilities else [COMMON_CARDS, COMMON_CARDS[:1], []]
-    for driver in dict.fromkeys((wish.driver, ())):
-        plans = [best_of(builds_that_run(setup, driver, cards), wish._replace(driver=driver)) for cards in choices]
+    for driver in dict.fromkeys((wanted.driver, ())):
+        plans = [best_of(builds_that_run(setup, driver, cards), wanted._replace(driver=driver)) for cards in choices]
         if build := max(filter(None, plans), key=keeps, default=None):
-            return Plan(build, driver != wish.driver, driver)
+            return Plan(build, driver != wanted.driver, driver)
     return None
 
 

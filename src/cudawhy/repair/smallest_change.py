@@ -9,7 +9,7 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Topic, Trust
 from cudawhy.model.steps import Advice, Install, Step
-from cudawhy.repair.build_choice import Plan, conda_build, conda_fits, drivers_of, plan_for, wish_of
+from cudawhy.repair.build_choice import Plan, conda_build, conda_fits, drivers_of, plan_for, wanted_by
 from cudawhy.repair.build_steps import build_steps, driver_step, needs_of, proof_step, python_for
 from cudawhy.repair.toolchain_choice import (
     by_older_architecture,
@@ -22,7 +22,7 @@ from cudawhy.repair.torch_install import arm_steps, keeping_the_version, other_w
 from cudawhy.repair.unsupported_cards import without_a_build
 from cudawhy.tables.builds import Build
 from cudawhy.tables.rows import dotted
-from cudawhy.tables.solver import Wish, has_python
+from cudawhy.tables.solver import Wanted, has_python
 from cudawhy.tables.toolchains import toolkit_serves
 from cudawhy.tables.toolkits import Toolkit
 
@@ -64,10 +64,10 @@ def repair(question: Question, faults: Sequence[Finding], edits: Edits | None = 
 
 def _plan(question: Question) -> tuple[Plan | None, Build | None]:
     """With the conda package that the file would take in place of the plan's wheel."""
-    wish = _wish(question)
-    plan = plan_for(question.setup, wish)
+    wanted = _wanted(question)
+    plan = plan_for(question.setup, wanted)
     if package := plan and _conda_package(question, plan):
-        return plan_for(question.setup, wish._replace(torch=package.torch, torch_cuda=package.cuda)), package
+        return plan_for(question.setup, wanted._replace(torch=package.torch, torch_cuda=package.cuda)), package
     return plan, None
 
 
@@ -84,8 +84,8 @@ def _other_ways(question: Question, faults: Sequence[Finding], plan: Plan, of_a_
     if question.build and {fault.cause for fault in faults} == {Cause.TOOLKIT_MISMATCH}:
         cuda = dotted(question.build.cuda)
         yield Install(f"Or keep torch {question.build}, and compile with the CUDA {cuda} toolkit instead.")
-    yield from keeping_the_version(plan, question.setup, _wish(question))
-    yield from () if of_a_file else other_ways(plan, question.setup, _wish(question))
+    yield from keeping_the_version(plan, question.setup, _wanted(question))
+    yield from () if of_a_file else other_ways(plan, question.setup, _wanted(question))
 
 
 def _without_a_plan(question: Question, faults: Sequence[Finding], keeps_torch: bool) -> list[Step]:
@@ -100,14 +100,14 @@ def _without_a_plan(question: Question, faults: Sequence[Finding], keeps_torch: 
     return without_a_build(setup, bool(question.release.name)) if faults or not proof else proof
 
 
-def _wish(question: Question) -> Wish:
+def _wanted(question: Question) -> Wanted:
     setup, toolkit = question.setup, question.toolkit
     usable = (
         question.setup.compiles and toolkit and toolkit_serves(toolkit, setup.capabilities, setup.system, setup.driver)
     )
     allowed = question.install.allowed if question.install else ()
     gcc = question.compiler.version if question.compiler and question.compiler.kind == "gcc" else ()
-    return wish_of(setup)._replace(toolkit=setup.toolkit if usable else (), gcc=gcc, allowed=allowed)
+    return wanted_by(setup)._replace(toolkit=setup.toolkit if usable else (), gcc=gcc, allowed=allowed)
 
 
 def _conda_package(question: Question, plan: Plan) -> Build | None:
@@ -175,11 +175,11 @@ def _as_alternative(step: Step) -> Step:
 
 def _toolchain_alone(question: Question, faults: Sequence[Finding]) -> Repair:
     """No torch was named, so none need be installed."""
-    setup, asked, wish = question.setup, question.toolkit, _wish(question)
+    setup, asked, wanted = question.setup, question.toolkit, _wanted(question)
     drivers = setup.drivers
     with_this_driver = not setup.driver or drivers.holds(setup.driver)
     toolkit = toolkit_for(question, None, setup.driver) if with_this_driver else None
-    if toolkit and not asked and (plan := plan_for(setup, wish)) and not plan.new_driver:
+    if toolkit and not asked and (plan := plan_for(setup, wanted)) and not plan.new_driver:
         of_a_torch = toolkit_for(question, plan.build, setup.driver)
         toolkit = of_a_torch if of_a_torch and takes_the_compiler(question, of_a_torch, None) else toolkit
     before, after = [], []
@@ -191,7 +191,7 @@ def _toolchain_alone(question: Question, faults: Sequence[Finding]) -> Repair:
     elif asked and {fault.cause for fault in faults} == {Cause.DRIVER_TOO_OLD}:
         lead = f"Or keep CUDA {dotted(asked.cuda)}, and "
         after = [driver_step(drivers.with_cuda(asked.cuda, setup.system), setup, lead)]
-    plan = plan_for(setup, wish._replace(toolkit=toolkit.cuda))
+    plan = plan_for(setup, wanted._replace(toolkit=toolkit.cuda))
     build = plan.build if plan and plan.build.cuda[0] == toolkit.cuda[0] else None
     if build and takes_the_compiler(question, toolkit, None) and not takes_the_compiler(question, toolkit, build):
         build = None  # its headers need a newer compiler than the user has any other reason to get

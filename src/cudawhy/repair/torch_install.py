@@ -2,7 +2,15 @@
 
 from cudawhy.engine.setup import Setup
 from cudawhy.model.steps import ChangeCode, Inspect, Install, Platform, Rerun, Step
-from cudawhy.repair.build_choice import COMMON_CARDS, Plan, builds_that_run, conda_build, drivers_of, plan_for, wish_of
+from cudawhy.repair.build_choice import (
+    COMMON_CARDS,
+    Plan,
+    builds_that_run,
+    conda_build,
+    drivers_of,
+    plan_for,
+    wanted_by,
+)
 from cudawhy.repair.build_steps import (
     build_steps,
     conda_forge_command,
@@ -20,7 +28,7 @@ from cudawhy.repair.shell_commands import command_for
 from cudawhy.tables.card_drivers import jetpack_of
 from cudawhy.tables.compatibility import JETSON
 from cudawhy.tables.rows import dotted
-from cudawhy.tables.solver import Wish, best_of, has_python
+from cudawhy.tables.solver import Wanted, best_of, has_python
 
 _ORIN = (8, 7)
 ON_THE_CPU = ChangeCode(
@@ -35,8 +43,8 @@ HOSTED_GPU = Rerun(
 
 def install_steps(setup: Setup, keep_version: bool = True, intact: bool = False) -> list[Step] | None:
     """None where no released build serves these cards. `intact`: the installed build needs no repair of its own."""
-    wish = wish_of(setup) if keep_version else wish_of(setup)._replace(torch=(), torch_cuda=())
-    plan = plan_for(setup, wish)
+    wanted = wanted_by(setup) if keep_version else wanted_by(setup)._replace(torch=(), torch_cuda=())
+    plan = plan_for(setup, wanted)
     if plan is None:
         return arm_steps(setup) if setup.arm or JETSON.intersection(setup.capabilities) else None
     driver = driver_change(plan, setup)
@@ -45,8 +53,8 @@ def install_steps(setup: Setup, keep_version: bool = True, intact: bool = False)
     return [
         *driver,
         *build_steps(plan.build, setup),
-        *keeping_the_version(plan, setup, wish),
-        *other_ways(plan, setup, wish),
+        *keeping_the_version(plan, setup, wanted),
+        *other_ways(plan, setup, wanted),
     ]
 
 
@@ -69,25 +77,29 @@ def arm_steps(setup: Setup) -> list[Step]:
     return steps
 
 
-def keeping_the_version(plan: Plan, setup: Setup, wish: Wish) -> list[Step]:
+def keeping_the_version(plan: Plan, setup: Setup, wanted: Wanted) -> list[Step]:
     """Where the plan changes torch only to spare the driver."""
-    if plan.new_driver or not wish.driver or not wish.torch or setup.platform is Platform.COLAB:
+    if plan.new_driver or not wanted.driver or not wanted.torch or setup.platform is Platform.COLAB:
         return []
-    other = plan_for(setup, wish._replace(driver=()))
-    if other is None or other.build.torch[:2] != wish.torch[:2] or drivers_of(other.build, setup).holds(wish.driver):
+    other = plan_for(setup, wanted._replace(driver=()))
+    if (
+        other is None
+        or other.build.torch[:2] != wanted.torch[:2]
+        or drivers_of(other.build, setup).holds(wanted.driver)
+    ):
         return []
     if (other.build.torch, other.build.cuda) == (setup.torch, setup.torch_cuda):  # conda's version has no tag
         return [driver_step(drivers_of(other.build, setup), setup, f"Or keep torch {other.build}, and ")]
-    if plan.build.torch[:2] == wish.torch[:2]:
+    if plan.build.torch[:2] == wanted.torch[:2]:
         return []
     return [
-        driver_step(drivers_of(other.build, setup), setup, f"Or, to stay with torch {dotted(wish.torch[:2])}, "),
+        driver_step(drivers_of(other.build, setup), setup, f"Or, to stay with torch {dotted(wanted.torch[:2])}, "),
         Install(f"Then install {other.build} instead.", install_command(other.build, setup)),
     ]
 
 
-def other_ways(plan: Plan, setup: Setup, wish: Wish) -> list[Step]:
-    return [*_through_conda(plan, setup), *_other_releases(plan, setup, wish)]
+def other_ways(plan: Plan, setup: Setup, wanted: Wanted) -> list[Step]:
+    return [*_through_conda(plan, setup), *_other_releases(plan, setup, wanted)]
 
 
 def _through_conda(plan: Plan, setup: Setup) -> list[Step]:
@@ -100,21 +112,21 @@ def _through_conda(plan: Plan, setup: Setup) -> list[Step]:
     return [Install(text, conda_forge_command(build))]
 
 
-def _other_releases(plan: Plan, setup: Setup, wish: Wish) -> list[Step]:
+def _other_releases(plan: Plan, setup: Setup, wanted: Wanted) -> list[Step]:
     """What the plan gave up, and the price of keeping it."""
-    if not wish.torch or plan.build.torch[:2] == wish.torch[:2]:
+    if not wanted.torch or plan.build.torch[:2] == wanted.torch[:2]:
         return []
-    wish = wish._replace(driver=plan.driver)
-    fitting = builds_that_run(setup, wish.driver, COMMON_CARDS[:1])
+    wanted = wanted._replace(driver=plan.driver)
+    fitting = builds_that_run(setup, wanted.driver, COMMON_CARDS[:1])
     ways: list[Step] = []
-    kept = best_of(fitting, wish._replace(python=()))
-    if kept and kept.torch[:2] == wish.torch[:2] and not has_python(kept, wish.python):
+    kept = best_of(fitting, wanted._replace(python=()))
+    if kept and kept.torch[:2] == wanted.torch[:2] and not has_python(kept, wanted.python):
         python = python_for(kept, setup)
         steps = [*new_environment(python, "", setup.shell), install_step("", kept, setup)]
         text = f"Or keep torch {dotted(kept.torch)}, in a new environment with Python {dotted(python)}."
         ways.append(Install(text, "\n".join(command_for(setup.shell, step) or "" for step in steps), new_python=python))
-    newest = best_of(fitting, wish._replace(torch=(), torch_cuda=(), allowed=()))
-    if newest and newest.torch > plan.build.torch and has_python(newest, wish.python):
+    newest = best_of(fitting, wanted._replace(torch=(), torch_cuda=(), allowed=()))
+    if newest and newest.torch > plan.build.torch and has_python(newest, wanted.python):
         text = f"Or, if your code allows a later torch, install {newest} instead{needs_of(newest, setup)}."
         ways.append(Install(text, install_command(newest, setup)))
     return ways

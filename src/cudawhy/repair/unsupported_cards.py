@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cudawhy.engine.setup import Setup
 from cudawhy.model.steps import Advice, Inspect, Install, Rerun, Step
-from cudawhy.repair.build_choice import builds_that_run, conda_build, plan_for, wish_of
+from cudawhy.repair.build_choice import builds_that_run, conda_build, plan_for, wanted_by
 from cudawhy.repair.build_steps import conda_forge_command, index_option, install_command, needs_of, proof_step
 from cudawhy.repair.torch_install import ON_THE_CPU
 from cudawhy.tables.cards import Card, generation_of
@@ -62,7 +62,7 @@ def _one_card_at_a_time(served: Sequence[Setup], setup: Setup) -> list[Step]:
     apart = Advice("A machine has one driver, so use one of these cards in it, and the other elsewhere.")
     steps.append(apart if setup.drivers.empty else Inspect(text, "nvidia-smi -L"))
     for one in served:
-        if plan := plan_for(one, wish_of(one)):
+        if plan := plan_for(one, wanted_by(one)):
             build = plan.build
             text = f"For the {one.cards[0].name} alone: torch {build}{needs_of(build, one, with_driver=True)}."
             steps.append(Install(text, install_command(build, one)))

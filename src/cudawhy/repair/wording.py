@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from cudawhy.engine.context import ANY_SCRIPT, Case
+from cudawhy.engine.context import ANY_SCRIPT, Context
 from cudawhy.engine.diagnose import judge_log
 from cudawhy.engine.setup import Setup
 from cudawhy.model.diagnosis import Diagnosis, Finding
@@ -55,5 +55,5 @@ def placeholders(setup: Setup, script: str = ANY_SCRIPT) -> dict[str, str]:
 
 def diagnose(facts: Sequence[Fact], notes: Iterable[str] = ()) -> Diagnosis:
     """The whole answer for the facts of one job's log."""
-    case = Case(facts)
-    return worded(judge_log(case, notes), case.setup, placeholders(case.setup, case.script))
+    context = Context(facts)
+    return worded(judge_log(context, notes), context.setup, placeholders(context.setup, context.script))

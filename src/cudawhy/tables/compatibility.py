@@ -7,7 +7,7 @@ from cudawhy.tables.builds import Build, arm_builds, builds
 from cudawhy.tables.cards import generation_of
 from cudawhy.tables.defects import defects_of
 from cudawhy.tables.rows import Version
-from cudawhy.tables.solver import Wish, best_of
+from cudawhy.tables.solver import Wanted, best_of
 from cudawhy.tables.toolkits import oldest_driver
 
 # These chips take only code made for them, and their code runs nowhere else (DEVICE_REQUIREMENT in torch.cuda).
@@ -86,4 +86,4 @@ def best_build(
     cards: Collection[Version], system: str, driver: Version = (), python: Version = (), keep: Version = ()
 ) -> Build | None:
     """A build with machine code for every card, chosen as `solver.best_of` does."""
-    return best_of(fitting_builds(cards, system, driver), Wish(cards, driver, python, keep))
+    return best_of(fitting_builds(cards, system, driver), Wanted(cards, driver, python, keep))

@@ -14,7 +14,7 @@ from cudawhy.tables.toolkits import cuda_targets
 _LAST_WIDESPREAD_CUDA = (12, 8)
 
 
-class Wish(NamedTuple):
+class Wanted(NamedTuple):
     """What the user has, and would keep. Whatever is unknown is empty."""
 
     cards: Collection[Version] = ()
@@ -35,25 +35,27 @@ def takes_gcc(build: Build, gcc: Version) -> bool:
     return gcc >= oldest_gcc(build.torch)[: len(gcc)]
 
 
-def best_of(fitting: Iterable[Build], wish: Wish) -> Build | None:
+def best_of(fitting: Iterable[Build], wanted: Wanted) -> Build | None:
     # Most machines run CUDA 12 without a new driver, but those with the latest cards came with CUDA 13.
-    modest = not wish.driver and all(cuda_targets(_LAST_WIDESPREAD_CUDA, card) or card < (7, 5) for card in wish.cards)
+    modest = not wanted.driver and all(
+        cuda_targets(_LAST_WIDESPREAD_CUDA, card) or card < (7, 5) for card in wanted.cards
+    )
 
     def merit(build: Build) -> tuple[object, ...]:
         return (
-            has_python(build, wish.python),
-            build.torch in wish.allowed,
-            build.torch[:2] == wish.torch[:2],
-            wish.python[:2] <= newest_companion_python(build),
-            -_releases_apart(build.torch, wish.torch),
-            build.torch == wish.torch,
+            has_python(build, wanted.python),
+            build.torch in wanted.allowed,
+            build.torch[:2] == wanted.torch[:2],
+            wanted.python[:2] <= newest_companion_python(build),
+            -_releases_apart(build.torch, wanted.torch),
+            build.torch == wanted.torch,
             build.torch != LONG_TERM_RELEASE,  # few other packages know of it
-            build.cuda[:1] == wish.toolkit[:1],
-            build.cuda == wish.torch_cuda,
-            takes_gcc(build, wish.gcc),
-            not defects_of(build, wish.cards),
-            build.cuda == wish.toolkit,
-            all(cuda_targets(build.cuda, card) for card in wish.cards),  # its run-time compiler knows the card
+            build.cuda[:1] == wanted.toolkit[:1],
+            build.cuda == wanted.torch_cuda,
+            takes_gcc(build, wanted.gcc),
+            not defects_of(build, wanted.cards),
+            build.cuda == wanted.toolkit,
+            all(cuda_targets(build.cuda, card) for card in wanted.cards),  # its run-time compiler knows the card
             (build.torch, build.tag) in _mainstream_builds(),
             -max(build.cuda[0], 12) if modest else 0,
             build.torch,

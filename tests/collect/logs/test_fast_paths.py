@@ -45,7 +45,7 @@ def facts_of(texts):
     one = collector.Collector(in_a_crowd=True)
     for text in texts:
         one.add(Document("rank.log", [text.encode()]))
-    return list(map(repr, [*one.facts, *one.sightings]))
+    return list(map(repr, [*one.facts, *one.process_facts]))
 
 
 @settings(max_examples=150)

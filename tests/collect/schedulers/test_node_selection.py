@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.collect.schedulers.ray_history import Life
 from cudawhy.collect.schedulers.ray_nodes import chosen
 from cudawhy.model.errors import InputError
@@ -29,7 +29,7 @@ def entry(number, alive=True, gpus=8, host=None, address=None):
 
 def names(entries, lives=(), nodes=()):
     known = {one["NodeID"]: Life(*life) for one, life in zip(entries, lives, strict=False)}
-    return [node.name for node, _ in chosen(entries, known, Order("ray", nodes=nodes)).nodes]
+    return [node.name for node, _ in chosen(entries, known, Options("ray", nodes=nodes)).nodes]
 
 
 def test_ray_nodes_go_by_their_hosts_names_and_equals_by_their_addresses():

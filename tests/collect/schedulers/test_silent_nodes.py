@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cudawhy.cli.output import rendered
 from cudawhy.collect.schedulers import protocol
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.commands.preflight.snapshots import checkup_of_many
 from cudawhy.injected.probe.node import lines_of
 from cudawhy.model.machine import Node
@@ -135,7 +135,7 @@ def test_no_value_in_one_answer_costs_the_report(data):
     places = list(places_in(reports))
     holder, key = places[data.draw(st.integers(0, len(places) - 1))]
     holder[key] = data.draw(odd)
-    order = Order("ray")
+    order = Options("ray")
     answers = {"odd": lines_of(reports), "usual": lines_of(an_answer())}
     result = checkup_of_many([protocol.opened(Node(name, "ray"), order, text, 0) for name, text in answers.items()])
     assert "gpu-firmware-failure" in result.nodes[1].causes

@@ -193,10 +193,10 @@ def test_a_rehearsal_names_an_operand_with_too_many_elements_and_goes_on(limited
     from cudawhy.collect.process.records import observation_of
     from cudawhy.model.diagnosis import Diagnosis
     from cudawhy.model.observations import Watched
-    from cudawhy.rules.tensors.guarded.diagnose_run import verdict_on
+    from cudawhy.rules.tensors.guarded.diagnose_run import diagnose_run
 
     result, records = limited(50, lambda: nn.Linear(9, 2).cuda()(torch.ones(9, 9).cuda()).shape, rehearse=True)
-    diagnosis, incident = verdict_on(Watched(list(map(observation_of, records))), Diagnosis())
+    diagnosis, incident = diagnose_run(Watched(list(map(observation_of, records))), Diagnosis())
     assert result == (9, 2)
     assert [(one.cause.value, one.confidence.value) for one in diagnosis.findings] == [("tensor-too-large", "possible")]
     assert "an operand of addmm, [9, 9], has 81 elements" in diagnosis.findings[0].summary

@@ -195,7 +195,7 @@ def test_tokens_from_one_are_never_renumbered():
 
 
 def test_a_fault_in_wording_the_answer_leaves_the_programs_exception(monkeypatch):
-    monkeypatch.setattr("cudawhy.commands.guard.verdict_on", lambda *args: 1 / 0)
+    monkeypatch.setattr("cudawhy.commands.guard.diagnose_run", lambda *args: 1 / 0)
     with pytest.raises(IndexError), cudawhy.guard() as guard:
         torch.ones(1)[torch.tensor([1])]
     assert "ZeroDivisionError" in guard.diagnosis.notes[0]

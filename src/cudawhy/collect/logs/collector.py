@@ -32,7 +32,7 @@ from cudawhy.engine.entries import Role
 from cudawhy.engine.registry import MESSAGES
 from cudawhy.model.clock import HOUR, stamp_in, uptime_in
 from cudawhy.model.facts import FAILURES, Event, Fact, Milestone, Setting, Signal, Traceback, Xid
-from cudawhy.model.process_facts import Elision, Extent, Sighting, Voice
+from cudawhy.model.process_facts import Elision, Extent, LastLine, ProcessFact
 
 if TYPE_CHECKING:
     from cudawhy.collect.logs.search import Searcher
@@ -104,7 +104,7 @@ def _gate_search() -> Callable[[str], Gates]:
 class Collector:
     def __init__(self, first_log: int = 1, in_a_crowd: bool = False) -> None:
         self.logs = 0
-        self.sightings: list[Sighting] = []
+        self.process_facts: list[ProcessFact] = []
         self.folded: str | None = None  # the first log in which repeats were passed over
         self.documents: dict[str, bool] = {}  # those that are no logs, with whether each shows an error
         self._facts: list[Fact] = []
@@ -128,7 +128,7 @@ class Collector:
         self.logs += other.logs
         self._facts += other._facts
         self._settings |= other._settings  # each key holds its log's number
-        self.sightings += other.sightings
+        self.process_facts += other.process_facts
         self.folded = self.folded or other.folded
         self.documents |= other.documents
 
@@ -143,13 +143,13 @@ class Collector:
             self._position = 0
         found: list[Fact] = []
         opening = first = passage = None
-        voices: dict[Hashable, Voice] = {}
+        last_lines: dict[Hashable, LastLine] = {}
         queries = smi_csv.Queries()
         for passage in self._passages(document):
             opening, first = opening or milestones.Opening(passage), first or passage.origin(0)
-            self.sightings += chain(placements.read(passage), exits.read(passage), schedulers.read(passage))
+            self.process_facts += chain(placements.read(passage), exits.read(passage), schedulers.read(passage))
             spoken = map(passage.origin, passage.last_lines())
-            voices |= {(origin.rank, origin.task): Voice(origin) for origin in spoken}
+            last_lines |= {(origin.rank, origin.task): LastLine(origin) for origin in spoken}
             for fact in _folded(chain(_read(passage, opening), queries.read(passage))):
                 if isinstance(fact, Setting):
                     self._settings.setdefault((fact.topic, fact.value, fact.trust, self._log, fact.origin.host), fact)
@@ -159,8 +159,8 @@ class Collector:
                 found += failures.logged(passage, after=trouble.origin.position)
         if passage and first:
             last = passage.origin(passage.line_at(len(passage.text))[1])
-            self.sightings += [*voices.values(), Extent(last, first, document.modified)]
-            self.sightings += [Elision(first)] if self._elided else []
+            self.process_facts += [*last_lines.values(), Extent(last, first, document.modified)]
+            self.process_facts += [Elision(first)] if self._elided else []
         # A log in which nothing went wrong needs no timeline, and a folder may hold thousands.
         if document.continues or any(map(_is_trouble, found)):
             self._facts += found
@@ -189,7 +189,7 @@ class Collector:
         searcher, brief_from = _searcher()
         scan = Scan(searcher, thrifty, brief_from)
         excerpts = scan.excerpts(stream, threaded=not self._in_a_crowd)
-        self._elided = not scan.roll_call.complete
+        self._elided = not scan.rank_lines.complete
         self.folded = self.folded or (document.name if scan.folded else None)
         return excerpts
 

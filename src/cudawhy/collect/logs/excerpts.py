@@ -52,8 +52,8 @@ def with_excerpts(diagnosis: Diagnosis, documents: Iterable[Document]) -> Diagno
                 lines = ((line, quoted.get((name, line)) or shortened(rows[line], 0)) for line in needed)
                 excerpts[name] = Excerpt(name, tuple(lines), length)
                 unshown += rows.values()
-    backdrop = replace(diagnosis.backdrop, excerpts=tuple(excerpts.values()), unshown="\n".join(unshown))
-    return replace(diagnosis, backdrop=backdrop)
+    report_context = replace(diagnosis.report_context, excerpts=tuple(excerpts.values()), unshown="\n".join(unshown))
+    return replace(diagnosis, report_context=report_context)
 
 
 def _with_its_frames(cited: int, rows: dict[int, str]) -> Iterator[int]:

@@ -40,7 +40,7 @@ _SPEAKER = re.compile(
 )
 
 
-class RollCall:
+class RankLines:
     def __init__(self) -> None:
         self.complete = True
         self._looked_at = self._kept = 0

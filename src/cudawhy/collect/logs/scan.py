@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudawhy.collect.logs.hardware_lines import HardwareLines
 from cudawhy.collect.logs.lines import DIGITS
-from cudawhy.collect.logs.rank_lines import GATES, RollCall
+from cudawhy.collect.logs.rank_lines import GATES, RankLines
 from cudawhy.collect.logs.search import Searched, Searcher
 
 _HEAD, _TAIL = 16 << 10, 32 << 10
@@ -42,7 +42,7 @@ class Scan:
         The triggers from index `brief_from` on need their own line and no more.
         """
         self._brief_from = brief_from
-        self.roll_call = RollCall()
+        self.rank_lines = RankLines()
         self._thrifty = thrifty
         self._head, self._tail = (_THRIFTY_HEAD, _THRIFTY_TAIL) if thrifty else (_HEAD, _TAIL)
         self.folded = False  # some repeats of a message were passed over
@@ -81,7 +81,7 @@ class Scan:
         firsts = {triggers[trigger]: end for trigger, end in reversed(searched.hits)}
         lasts = {triggers[trigger]: len(block) if searched.flooded else end for trigger, end in searched.hits}
         met = {gate: (max(firsts[gate] - len(gate), 0), lasts[gate]) for gate in GATES if gate in firsts}
-        yield from (Window(*span) for span in self.roll_call.spans(block, met))
+        yield from (Window(*span) for span in self.rank_lines.spans(block, met))
         for trigger, end in searched.hits:
             start = max(block.rfind(b"\n", max(end - _LINE_REACH, 0), end) + 1, end - _LINE_REACH, 0)
             line_end = block.find(b"\n", end, end + _LINE_REACH) + 1 or end + _LINE_REACH

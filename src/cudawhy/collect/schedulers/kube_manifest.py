@@ -5,7 +5,7 @@ from typing import Any
 
 from cudawhy.collect.schedulers import protocol
 from cudawhy.collect.schedulers.kube_nodes import GPU
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 
 IMAGE = "python:3.12-slim"
 ANY_RUN = {"app.kubernetes.io/name": "cudawhy-preflight"}
@@ -16,7 +16,7 @@ _SPARE_SECONDS = 30
 
 
 def manifest(
-    order: Order, run: str, index: int, node: str, namespace: str, runtime_class: str | None, probe: str, gpus: int
+    order: Options, run: str, index: int, node: str, namespace: str, runtime_class: str | None, probe: str, gpus: int
 ) -> dict[str, Any]:
     variables = {
         # NVIDIA's runtime then shows it every GPU, though it asks for none.

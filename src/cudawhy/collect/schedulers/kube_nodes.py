@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cudawhy.collect.schedulers.kube_api import Api, ApiError
 from cudawhy.collect.schedulers.kube_dra import Offer, offers_by_dra
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.model.errors import InputError
 from cudawhy.model.machine import Node
 
@@ -25,7 +25,7 @@ class Target(NamedTuple):
     requests: tuple[int, ...] = (0,)  # the GPUs that its pod asks for, and that a second does if the first cannot check
 
 
-def chosen(api: Api, order: Order) -> tuple[list[Target], list[str]]:
+def chosen(api: Api, order: Options) -> tuple[list[Target], list[str]]:
     """With notes."""
     try:
         entries = {entry["metadata"]["name"]: entry for entry in api.items("/api/v1/nodes")}

@@ -7,7 +7,7 @@ from typing import Any
 from cudawhy.collect.schedulers import protocol
 from cudawhy.collect.schedulers.kube_api import Api, ApiError
 from cudawhy.collect.schedulers.kube_manifest import CONTAINER
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.model.machine import NO_DRIVER_IN_THE_POD, Machine, Node
 
 Pod = Mapping[str, Any]
@@ -32,7 +32,7 @@ def _words(status: Mapping[str, Any]) -> str:
     return ": ".join(filter(None, (status.get("reason"), status.get("message"))))
 
 
-def machine_of(api: Api, node: Node, pod: Pod, order: Order) -> Machine:
+def machine_of(api: Api, node: Node, pod: Pod, order: Options) -> Machine:
     """For a pod that is over, or whose time is."""
     state, status = _state(pod), pod.get("status", {})
     ended = state.get("terminated")

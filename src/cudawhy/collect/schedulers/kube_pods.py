@@ -11,7 +11,7 @@ from cudawhy.collect.schedulers.kube_api import WORKERS, Api, ApiError
 from cudawhy.collect.schedulers.kube_manifest import RUN
 from cudawhy.collect.schedulers.kube_nodes import GPU
 from cudawhy.collect.schedulers.kube_pod_result import Pod, is_over, machine_of
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.model.machine import Machine, Node
 
 _POLL = 0.3
@@ -19,7 +19,7 @@ _FOR_THE_LAST_LOGS = 30
 
 
 class Pods:
-    def __init__(self, api: Api, order: Order, run: str, manifests: Mapping[Node, dict[str, Any]]) -> None:
+    def __init__(self, api: Api, order: Options, run: str, manifests: Mapping[Node, dict[str, Any]]) -> None:
         self._api, self._order, self._manifests = api, order, manifests
         self._selector = f"{RUN}={run}"
         self._pool = ThreadPoolExecutor(WORKERS)

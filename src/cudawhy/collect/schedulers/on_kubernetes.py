@@ -12,7 +12,7 @@ from cudawhy.collect.schedulers.kube_api import Api, ApiError
 from cudawhy.collect.schedulers.kube_manifest import manifest
 from cudawhy.collect.schedulers.kube_nodes import Target, chosen
 from cudawhy.collect.schedulers.kube_pods import Pods
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.collect.schedulers.stopping import cleaning_up
 from cudawhy.model.errors import InputError
 from cudawhy.model.machine import NO_DRIVER_IN_THE_POD, Machine, Node
@@ -22,7 +22,7 @@ _RIGHTS = (("create", ""), ("list", ""), ("delete", ""), ("get", "log"))
 _USUAL_CLASS = "nvidia"
 
 
-def gather(order: Order, progress: Callable[[str], None]) -> protocol.Gathered:
+def gather(order: Options, progress: Callable[[str], None]) -> protocol.Gathered:
     progress("asking Kubernetes for its nodes")
     api = Api(order.namespace)
     targets, notes = chosen(api, order)
@@ -43,7 +43,7 @@ def gather(order: Order, progress: Callable[[str], None]) -> protocol.Gathered:
 
 
 def _visit(
-    api: Api, order: Order, requests: Mapping[Node, int], progress: Callable[[str], None]
+    api: Api, order: Options, requests: Mapping[Node, int], progress: Callable[[str], None]
 ) -> tuple[dict[str, Machine], str]:
     """Each node's answer, and the reason if no pod could be made."""
     run = secrets.token_hex(4)
@@ -78,7 +78,7 @@ def _the_better(without_gpus: Machine, with_gpus: Machine) -> Machine:
     return replace(without_gpus, unchecked=(*without_gpus.unchecked, refused))
 
 
-def dry_run(order: Order, as_json: bool) -> str:
+def dry_run(order: Options, as_json: bool) -> str:
     """With --nodes, it needs no cluster."""
     api, names = None, list(order.nodes)
     try:
@@ -97,7 +97,7 @@ def dry_run(order: Order, as_json: bool) -> str:
     return yaml.safe_dump_all(pods, sort_keys=False, explicit_start=True)
 
 
-def _manifests(api: Api | None, order: Order, run: str, requests: Mapping[Node, int]) -> dict[Node, dict[str, Any]]:
+def _manifests(api: Api | None, order: Options, run: str, requests: Mapping[Node, int]) -> dict[Node, dict[str, Any]]:
     namespace = api.namespace if api else order.namespace or "default"
     runtime_class, probe = order.runtime_class or (_usual_class(api) if api else None), protocol.packed(order)
     return {

@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 import msgspec
 
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.collect.schedulers.protocol import Gathered
 from cudawhy.collect.schedulers.ray_tasks import ask_every_node
 from cudawhy.extras import require
@@ -21,7 +21,7 @@ _SLOWEST_CONNECTION = 30
 _HINT = "Run this on a node of a running cluster, or name the cluster with --address"
 
 
-def gather(order: Order, progress: Callable[[str], None]) -> Gathered:
+def gather(order: Options, progress: Callable[[str], None]) -> Gathered:
     ray = sys.modules.get("ray")
     if ray and ray.is_initialized():
         gathered = ask_every_node(ray, order, progress)
@@ -36,12 +36,12 @@ def gather(order: Order, progress: Callable[[str], None]) -> Gathered:
     return _through_a_child(order)
 
 
-def _address(order: Order) -> str:
+def _address(order: Options) -> str:
     """With none at all, ray.init would start a cluster."""
     return order.address or os.environ.get("RAY_ADDRESS") or "auto"
 
 
-def _through_a_child(order: Order) -> Gathered:
+def _through_a_child(order: Options) -> Gathered:
     """ray.init waits for minutes on a dead head, takes over SIGTERM, and may end the process that calls it."""
     path = [os.path.abspath(entry) for entry in sys.path]
     given = json.dumps(asdict(order)).encode()
@@ -58,7 +58,7 @@ def _through_a_child(order: Order) -> Gathered:
 def as_a_driver() -> None:
     if os.name == "posix":
         leave_with_the_parent(leader=True)
-    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Options)
     try:
         report(gathered=msgspec.to_builtins(_connected(order)))
     except InputError as error:
@@ -66,7 +66,7 @@ def as_a_driver() -> None:
     os._exit(0)  # Ray's own exit would wait for a dead head
 
 
-def _connected(order: Order) -> Gathered:
+def _connected(order: Options) -> Gathered:
     import threading
 
     import ray

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from cudawhy.collect.machine.interpreters import interpreter_for
 from cudawhy.collect.schedulers import protocol
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.collect.schedulers.slurm_job import Share, allocation, lost_since_the_start, states_of
 from cudawhy.collect.schedulers.slurm_step import Heard, run_step
 from cudawhy.model.errors import InputError
@@ -12,7 +12,7 @@ from cudawhy.model.fleet import abridged
 from cudawhy.model.machine import Machine, Node
 
 
-def gather(order: Order, progress: Callable[[str], None]) -> protocol.Gathered:
+def gather(order: Options, progress: Callable[[str], None]) -> protocol.Gathered:
     progress("asking Slurm for this job's nodes")
     shares = allocation()
     order.refuse_unknown(shares, f"this job, which has {abridged(shares)}")
@@ -38,7 +38,9 @@ def gather(order: Order, progress: Callable[[str], None]) -> protocol.Gathered:
     return protocol.Gathered(machines, notes)
 
 
-def _asked(nodes: Mapping[str, Node], share: Share, order: Order, progress: Callable[[str], None]) -> Iterator[Machine]:
+def _asked(
+    nodes: Mapping[str, Node], share: Share, order: Options, progress: Callable[[str], None]
+) -> Iterator[Machine]:
     pythons = (order.python, "") if order.python else (interpreter_for(None), "python3")
     probe, left = protocol.packed(order), dict(nodes)
     while left:
@@ -54,7 +56,7 @@ def _asked(nodes: Mapping[str, Node], share: Share, order: Order, progress: Call
                 yield _machine(left.pop(name), heard, order)
 
 
-def _machine(node: Node, heard: Heard, order: Order) -> Machine:
+def _machine(node: Node, heard: Heard, order: Options) -> Machine:
     task = heard.tasks.get(node.name)
     if node.name in heard.lost:
         return protocol.silent(node, order, "down", f"Node failure on {node.name}")

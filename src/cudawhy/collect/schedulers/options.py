@@ -15,7 +15,7 @@ _DNS_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
-class Order:
+class Options:
     engine: str
     expect_gpus: int | None = None
     nodes: tuple[str, ...] = ()  # none: every GPU node
@@ -40,7 +40,7 @@ class Order:
             raise InputError(f"--nodes names {abridged(unknown)}, which is not in {place}")
 
 
-def order_of(
+def options_of(
     engine: str,
     expect_gpus: int | None = None,
     nodes: str | Iterable[str] | None = None,
@@ -51,7 +51,7 @@ def order_of(
     image: str | None = None,
     runtime_class: str | None = None,
     kernel_log: bool = False,
-) -> Order:
+) -> Options:
     if engine not in ENGINES:
         raise InputError(f"the engine is one of {', '.join(ENGINES)}; got {engine!r}")
     if expect_gpus is not None and expect_gpus < 1:
@@ -75,4 +75,4 @@ def order_of(
     for name in filter(None, (namespace, runtime_class, *names)) if engine == "kubernetes" else ():
         if not _DNS_NAME.fullmatch(name):
             raise InputError(f"'{name}' is no name in Kubernetes, which takes small letters, digits, '-' and '.'")
-    return Order(engine, expect_gpus, names, timeout, python, address, namespace, image, runtime_class, kernel_log)
+    return Options(engine, expect_gpus, names, timeout, python, address, namespace, image, runtime_class, kernel_log)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cudawhy.collect.machine.run_probe import ON_A_NODE, machine_from
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.injected.probe import bundle
 from cudawhy.injected.probe.node import END, MARK
 from cudawhy.model.machine import Host, Machine, Node
@@ -42,7 +42,7 @@ class Gathered(NamedTuple):
     notes: list[str]
 
 
-def packed(order: Order) -> str:
+def packed(order: Options) -> str:
     arguments = {
         "wanted": list(ON_A_NODE),
         "timeout": order.request.timeout,
@@ -56,7 +56,7 @@ def is_complete(output: str) -> bool:
     return f"{MARK} {END}" in output
 
 
-def silent(node: Node, order: Order, silence: str, said: str = "") -> Machine:
+def silent(node: Node, order: Options, silence: str, said: str = "") -> Machine:
     """The snapshot of a node that gave none, so that a saved preflight still has it."""
     rows = (
         _NOT_TEXT if "\ufffd" in row else one_line(row[:2000])[:400]
@@ -69,7 +69,7 @@ def silent(node: Node, order: Order, silence: str, said: str = "") -> Machine:
     return Machine(order.request, taken, Host(node.name), node=node)
 
 
-def opened(node: Node, order: Order, output: str, status: int | None, ending: str = "") -> Machine:
+def opened(node: Node, order: Options, output: str, status: int | None, ending: str = "") -> Machine:
     """`status` is the probe's exit code, or None if it had not ended in time. `ending` is the engine's word on it."""
     said = f"{output}\n{ending}"
     if not is_complete(output):
@@ -87,7 +87,7 @@ def opened(node: Node, order: Order, output: str, status: int | None, ending: st
     return replace(machine, node=replace(node, timeout=order.timeout))
 
 
-def _machine_in(output: str, order: Order) -> Machine:
+def _machine_in(output: str, order: Options) -> Machine:
     pieces = _PIECE.findall(output)
     unpacker = zlib.decompressobj()
     text = unpacker.decompress(base64.b64decode("".join(pieces[: pieces.index(END)])), _LARGEST_ANSWER)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.collect.schedulers.ray_history import Life
 from cudawhy.model.errors import InputError
 from cudawhy.model.fleet import abridged
@@ -22,7 +22,7 @@ class Choice(NamedTuple):
     notes: list[str]
 
 
-def chosen(entries: Sequence[Entry], lives: Mapping[str, Life], order: Order) -> Choice:
+def chosen(entries: Sequence[Entry], lives: Mapping[str, Life], order: Options) -> Choice:
     entries = _without_earlier_lives(entries)
     nodes = [(_node(name, entry, lives), entry) for name, entry in zip(_names(entries), entries, strict=True)]
     if order.nodes:

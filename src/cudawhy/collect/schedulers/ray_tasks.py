@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from cudawhy.collect.schedulers import protocol
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.collect.schedulers.ray_history import lives
 from cudawhy.collect.schedulers.ray_nodes import Entry, chosen
 from cudawhy.model.errors import InputError
@@ -62,7 +62,7 @@ def _errand() -> Callable[..., tuple[str, int | None]]:
     return cudawhy_preflight
 
 
-def ask_every_node(ray: Any, order: Order, progress: Callable[[str], None]) -> protocol.Gathered:
+def ask_every_node(ray: Any, order: Options, progress: Callable[[str], None]) -> protocol.Gathered:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     nodes, notes = chosen(_entries(ray), lives(ray), order)
@@ -104,11 +104,11 @@ def _entries(ray: Any) -> list[Entry]:
         raise InputError(f"Ray does not list its nodes: {str(error)[:300]}") from None
 
 
-def _dead(node: Node, entry: Entry, order: Order) -> Machine:
+def _dead(node: Node, entry: Entry, order: Options) -> Machine:
     return protocol.silent(node, order, "down", entry.get("DeathReasonMessage") or "the node is dead")
 
 
-def _failed(node: Node, entry: Entry | None, error: Exception | None, order: Order, ray: Any) -> Machine:
+def _failed(node: Node, entry: Entry | None, error: Exception | None, order: Options, ray: Any) -> Machine:
     if entry and not entry["Alive"]:
         return _dead(node, entry, order)
     if error is None:

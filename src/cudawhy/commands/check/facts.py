@@ -8,7 +8,7 @@ from functools import lru_cache
 from cudawhy.collect.logs.documents import Document
 from cudawhy.commands.check.answer import judge
 from cudawhy.commands.options import card_settings, stated_settings
-from cudawhy.engine.machine_view import Printed, Scene
+from cudawhy.engine.machine_view import MachineView, Printed
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.errors import InputError
 from cudawhy.model.facts import Fact, Origin, Setting, Signal, Topic, Xid
@@ -33,7 +33,7 @@ def checkup_of(machine: Machine, flags: Sequence[Setting] = ()) -> Checkup:
     settings = [*flags, *asked, *settings_of(machine), *_build_tools(machine)]
     if not any(setting.topic is Topic.DRIVER for setting in settings):
         settings += [fact for fact in smi if isinstance(fact, Setting) and fact.topic is Topic.DRIVER]
-    checkup = judge(Scene(machine, settings, printed))
+    checkup = judge(MachineView(machine, settings, printed))
     asked_the_driver = machine.cuda and machine.nvml
     return unseen(machine.unchecked, checkup) if machine.node and not asked_the_driver else checkup
 

@@ -29,7 +29,7 @@ def request_of(
     return Request(cards, number, expect_gpus, trial, timeout)
 
 
-def look(python: str | None, request: Request, progress: Callable[[str], None]) -> Machine:
+def inspect_machine(python: str | None, request: Request, progress: Callable[[str], None]) -> Machine:
     interpreter = interpreter_for(python)
     progress("looking at the environment" if request.gpus else "looking at the driver and the environment")
     try:

@@ -3,7 +3,7 @@
 from cudawhy.engine.actions import is_contained
 from cudawhy.engine.context import joined
 from cudawhy.engine.entries import Trait
-from cudawhy.engine.machine_view import Scene
+from cudawhy.engine.machine_view import MachineView
 from cudawhy.engine.ranking import one_for_each_gpu, sure_first
 from cudawhy.engine.registry import has_trait
 from cudawhy.model.diagnosis import Finding
@@ -13,10 +13,10 @@ from cudawhy.rules.devices.hidden_gpus import VARIABLE, first_invalid
 _RESTART = "Restart the job that it ended. The GPU is fit for use, and needs no reset."
 
 
-def machine_faults(results: list[Result], scene: Scene) -> list[Result]:
-    findings = _folded(findings_in(results), scene)
+def machine_faults(results: list[Result], view: MachineView) -> list[Result]:
+    findings = _folded(findings_in(results), view)
     contained = list(filter(is_contained, findings))
-    others = [finding for finding in findings if finding not in contained and _is_anothers(finding.gpu, scene)]
+    others = [finding for finding in findings if finding not in contained and _is_anothers(finding.gpu, view)]
     return [
         *_with_requests_folded([finding for finding in findings if finding not in (*others, *contained)]),
         *(Note(f"On {f'GPU {one.gpu}' if one.gpu else 'a GPU'}, {one.summary}. {_RESTART}") for one in contained),
@@ -31,24 +31,24 @@ def _with_requests_folded(findings: list[Finding]) -> list[Finding]:
     return sure_first([*on_a_gpu, *(finding for finding in findings if not finding.gpu)])
 
 
-def _is_anothers(address: str | None, scene: Scene) -> bool:
+def _is_anothers(address: str | None, view: MachineView) -> bool:
     """Only where this process has every GPU that it was meant to have."""
-    if not address or not scene.usable or len(scene.usable) < scene.expected or scene.nvml.ending:
+    if not address or not view.usable or len(view.usable) < view.expected or view.nvml.ending:
         return False
-    ours = {gpu.address for gpu in scene.usable} | {one.address for one in scene.kernel.bus or () if one.kind != "gpu"}
-    if VARIABLE in scene.variables:
-        return address not in ours and not (scene.managed and first_invalid(scene.variables[VARIABLE], scene.managed))
-    return scene.fenced and address not in ours | {gpu.address for gpu in scene.managed}
+    ours = {gpu.address for gpu in view.usable} | {one.address for one in view.kernel.bus or () if one.kind != "gpu"}
+    if VARIABLE in view.variables:
+        return address not in ours and not (view.managed and first_invalid(view.variables[VARIABLE], view.managed))
+    return view.fenced and address not in ours | {gpu.address for gpu in view.managed}
 
 
-def _folded(findings: list[Finding], scene: Scene) -> list[Finding]:
+def _folded(findings: list[Finding], view: MachineView) -> list[Finding]:
     """That a GPU is gone becomes evidence for the finding that says why."""
     by_gpu: dict[str, list[Finding]] = {}
     for finding in sorted(sure_first(findings), key=lambda finding: has_trait(finding.cause, Trait.UNSPECIFIC)):
         by_gpu.setdefault(finding.gpu or "", []).append(finding)
     general = by_gpu.pop("", [])
     kept = [one_for_each_gpu(group)[0] for group in by_gpu.values()]
-    usable = {gpu.address for gpu in scene.usable}
+    usable = {gpu.address for gpu in view.usable}
     for finding in general:
         for index, other in enumerate(kept):
             harmless = has_trait(other.cause, Trait.SLOWS_ONLY | Trait.GPU_IS_HEALTHY) or is_contained(other)

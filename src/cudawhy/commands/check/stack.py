@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from cudawhy.engine.add_ons import AddOn
-from cudawhy.engine.machine_view import Scene, gpus
+from cudawhy.engine.machine_view import MachineView, gpus
 from cudawhy.model.checkup import Layer
 from cudawhy.model.facts import Topic
 from cudawhy.model.wording import some
@@ -16,14 +16,14 @@ from cudawhy.tables.rows import dotted, sm
 _SHOWN = {"cublas": "cuBLAS", "cudnn": "cuDNN", "nccl": "NCCL"}
 
 
-def stack_of(scene: Scene, add_ons: Sequence[AddOn]) -> tuple[Layer, ...]:
-    return tuple(Layer(name, text) for name, text in _layers(scene, add_ons) if text)
+def stack_of(view: MachineView, add_ons: Sequence[AddOn]) -> tuple[Layer, ...]:
+    return tuple(Layer(name, text) for name, text in _layers(view, add_ons) if text)
 
 
-def _layers(scene: Scene, add_ons: Sequence[AddOn]) -> Iterator[tuple[str, str]]:
-    machine, setup, tools = scene.machine, scene.setup, scene.machine.toolchain
-    yield "card", _cards(scene)
-    serves = f", for CUDA up to {dotted(scene.setup.served_cuda)}" if scene.setup.served_cuda else ""
+def _layers(view: MachineView, add_ons: Sequence[AddOn]) -> Iterator[tuple[str, str]]:
+    machine, setup, tools = view.machine, view.setup, view.machine.toolchain
+    yield "card", _cards(view)
+    serves = f", for CUDA up to {dotted(view.setup.served_cuda)}" if view.setup.served_cuda else ""
     yield "driver", setup.value(Topic.DRIVER) and setup.value(Topic.DRIVER) + serves
     yield "python", f"{machine.python.version}, {machine.python.executable}"
     archs, _ = setup.architectures(Topic.TORCH_ARCHS)
@@ -46,10 +46,10 @@ def _module(path: str) -> str:
     return f"{file_name(folder_of(path))}.{name}" if name.startswith("_") else name
 
 
-def _cards(scene: Scene) -> str:
-    if not scene.usable:
-        names = (scene.setup.describe(chip).removeprefix("the ") for chip in scene.setup.capabilities)
-        return ", ".join(names) + (", as given by --gpu" if not scene.live and scene.setup.cards else "")
-    kinds = Counter(gpu.name + (f" ({sm(gpu.capability)})" if gpu.capability else "") for gpu in scene.usable)
+def _cards(view: MachineView) -> str:
+    if not view.usable:
+        names = (view.setup.describe(chip).removeprefix("the ") for chip in view.setup.capabilities)
+        return ", ".join(names) + (", as given by --gpu" if not view.live and view.setup.cards else "")
+    kinds = Counter(gpu.name + (f" ({sm(gpu.capability)})" if gpu.capability else "") for gpu in view.usable)
     text = ", ".join(f"{count} x {name}" if count > 1 else name for name, count in kinds.items())
-    return text + (f", of {len(scene.managed)} in the machine" if len(scene.managed) > len(scene.usable) else "")
+    return text + (f", of {len(view.managed)} in the machine" if len(view.managed) > len(view.usable) else "")

@@ -7,7 +7,7 @@ from cudawhy.commands.compat.answer import answer
 from cudawhy.engine.question import Question
 from cudawhy.model.compatibility import Compatibility, Table
 from cudawhy.model.diagnosis import Confidence
-from cudawhy.model.report_context import Backdrop
+from cudawhy.model.report_context import ReportContext
 from cudawhy.model.steps import Inspect, Step
 from cudawhy.repair.shell_commands import worded_steps
 from cudawhy.repair.smallest_change import Edits
@@ -58,7 +58,9 @@ def answer_for_each_chip(question: Question, edits: Edits | None = None) -> Comp
         steps=(ask,),
         tables=(table,),
         nearest=together.nearest,
-        backdrop=Backdrop(tuple(replace(part, at_fault=False) for part in together.backdrop.environment)),
+        report_context=ReportContext(
+            tuple(replace(part, at_fault=False) for part in together.report_context.environment)
+        ),
     )
 
 

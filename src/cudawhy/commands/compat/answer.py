@@ -10,16 +10,16 @@ from cudawhy.commands.compat.tables import (
     cards_of_release,
     toolkit_table,
 )
-from cudawhy.engine.context import Case, as_evidence
+from cudawhy.engine.context import Context, as_evidence
 from cudawhy.engine.entries import VERSION_STAGES, Stage
 from cudawhy.engine.question import Question
-from cudawhy.engine.report_environment import backdrop_of, blamed_by
+from cudawhy.engine.report_environment import blamed_by, context_of_report
 from cudawhy.engine.setup import card_in
 from cudawhy.model.cause import Cause
 from cudawhy.model.compatibility import Compatibility, Recommendation, Table
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Location
 from cudawhy.model.facts import Topic
-from cudawhy.model.report_context import Backdrop
+from cudawhy.model.report_context import ReportContext
 from cudawhy.model.results import Doubt, Note, Result, findings_in, in_doubt, texts_of
 from cudawhy.model.steps import Inspect, Step
 from cudawhy.repair.build_choice import builds_that_run
@@ -51,7 +51,7 @@ def answer(question: Question, edits: Edits | None = None) -> Compatibility:
         recommended=_recommendation(question, fix),
         toolchain=toolchain_of(question, toolkit, fix.compiled_against) if toolkit else None,
         nearest=question.nearest,
-        backdrop=_backdrop(question, faults, fix),
+        report_context=_report_context(question, faults, fix),
     )
     if faults:
         keeps_build = fix.compiled_against == question.build
@@ -73,20 +73,20 @@ def answer(question: Question, edits: Edits | None = None) -> Compatibility:
 
 
 def _results(question: Question) -> list[Result]:
-    case = Case(())
-    case.setup = question.setup
-    of_the_tools = case.results([Stage.TOOLCHAIN], question)
+    context = Context(())
+    context.setup = question.setup
+    of_the_tools = context.results([Stage.TOOLCHAIN], question)
     if not question.setup.compiles:
         of_the_tools = [
             Note(f"If the project compiles an extension: {one.summary}.") for one in findings_in(of_the_tools)
         ]
-    return in_doubt([*case.results(VERSION_STAGES, question), *of_the_tools])
+    return in_doubt([*context.results(VERSION_STAGES, question), *of_the_tools])
 
 
-def _backdrop(question: Question, faults: Sequence[Finding], fix: Repair) -> Backdrop:
+def _report_context(question: Question, faults: Sequence[Finding], fix: Repair) -> ReportContext:
     setup = question.setup
     build = question.build if question.release.name else fix.plan.build if fix.plan and not faults else None
-    return backdrop_of(
+    return context_of_report(
         setup,
         blamed_by(faults[0].cause, faults[0].topics) if faults else (),
         card=", ".join(setup.describe(chip).removeprefix("the ") for chip in setup.capabilities),

@@ -11,7 +11,7 @@ from cudawhy.engine.setup import Setup
 from cudawhy.model.cause import Cause
 from cudawhy.model.compatibility import Compatibility, Table
 from cudawhy.model.facts import Setting, Topic
-from cudawhy.model.pins import Format, Install, Project
+from cudawhy.model.pins import Format, Project, Resolution
 from cudawhy.repair.pins import edits
 from cudawhy.tables.rows import dotted
 
@@ -30,13 +30,13 @@ def answer_for_project(project: Project, flags: Sequence[Setting]) -> Compatibil
     return replace(best, summary=summary, tables=(table, *best.tables))
 
 
-def _promise(install: Install, result: Compatibility) -> tuple[bool, ...]:
+def _promise(install: Resolution, result: Compatibility) -> tuple[bool, ...]:
     cpu = any(finding.cause is Cause.CPU_ONLY_BUILD for finding in result.findings)
     other_maker = any(maker in install.torch for maker in ("rocm", "xpu"))
     return bool(install.torch), bool(result.works), not other_maker, result.works is None, not cpu
 
 
-def _judged(project: Project, install: Install, flags: Sequence[Setting]) -> Compatibility:
+def _judged(project: Project, install: Resolution, flags: Sequence[Setting]) -> Compatibility:
     if install.system == "linux":  # a container on Windows runs in WSL
         flags = [replace(flag, value="WSL") if flag.value == "Windows" else flag for flag in flags]
     python = Setup(flags).python[:2]

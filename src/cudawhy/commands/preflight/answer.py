@@ -14,17 +14,17 @@ from cudawhy.model.hostlist import folded
 from cudawhy.model.steps import IsolateNode, Rerun, Step
 from cudawhy.repair.node_isolation import Scheduler, isolating_steps
 from cudawhy.repair.wording import worded
-from cudawhy.rules.distributed.nodes.checked_node import Visit
-from cudawhy.rules.distributed.nodes.peer_differences import Odd, named, odd_ones
+from cudawhy.rules.distributed.nodes.checked_node import CheckedNode
+from cudawhy.rules.distributed.nodes.peer_differences import NodeGroup, differences, named
 
 _MAX_NOTES = 20
 _MAX_UNEXPLAINED = 20
 
 
-def merged(visits: Sequence[Visit], notes: Sequence[str] = ()) -> FleetCheckup:
+def merged(visits: Sequence[CheckedNode], notes: Sequence[str] = ()) -> FleetCheckup:
     serving = [visit for visit in visits if not visit.cordoned]
-    compared = list(odd_ones(visits))
-    groups = sorted([*_equal_findings(serving), *(one for one in compared if isinstance(one, Odd))], key=_rank)
+    compared = list(differences(visits))
+    groups = sorted([*_equal_findings(serving), *(one for one in compared if isinstance(one, NodeGroup))], key=_rank)
     nodes = _results(visits, groups)
     findings = tuple(_placed(group, len(serving)) for group in groups)
     unexplained = [
@@ -43,32 +43,32 @@ def merged(visits: Sequence[Visit], notes: Sequence[str] = ()) -> FleetCheckup:
     return worded(result, Setup(()))
 
 
-def apart(visits: Sequence[Visit]) -> dict[str, Diagnosis]:
+def apart(visits: Sequence[CheckedNode]) -> dict[str, Diagnosis]:
     """For a reader of a failed job, who knows which hosts it ran on."""
     found = {visit.name: list(visit.checkup.findings) for visit in visits}
-    for odd in (one for one in odd_ones(visits) if isinstance(one, Odd)):
+    for odd in (one for one in differences(visits) if isinstance(one, NodeGroup)):
         for visit in odd.visits:
             found[visit.name].append(replace(odd.finding, host=visit.name))
     return {visit.name: replace(visit.checkup, findings=tuple(found[visit.name])) for visit in visits}
 
 
-def _equal_findings(visits: Sequence[Visit]) -> list[Odd]:
-    groups: dict[object, tuple[list[Visit], Finding]] = {}
+def _equal_findings(visits: Sequence[CheckedNode]) -> list[NodeGroup]:
+    groups: dict[object, tuple[list[CheckedNode], Finding]] = {}
     for visit in visits:
         for finding in visit.checkup.findings:
             key = (finding.cause, finding.confidence, finding.summary, finding.gpu, finding.fix)
             groups.setdefault(key, ([], finding))[0].append(visit)
-    return [Odd(*group) for group in groups.values()]
+    return [NodeGroup(*group) for group in groups.values()]
 
 
-def _rank(group: Odd) -> tuple[bool, int]:
+def _rank(group: NodeGroup) -> tuple[bool, int]:
     """The machine first, as in `check`."""
     finding = group.finding
     of_the_machine = layer_of(finding.cause) == "node" or finding.cause is Cause.NODE_LOST
     return not of_the_machine, 2 * list(Confidence).index(finding.confidence) + (finding.gpu is None)
 
 
-def _placed(group: Odd, total: int) -> Finding:
+def _placed(group: NodeGroup, total: int) -> Finding:
     visits, finding = group.visits, with_action(group.finding)
     summary = f"on {named(visits)}, {finding.summary}"
     isolating = _isolating(group, total)
@@ -83,7 +83,7 @@ def _there(step: Step) -> Step:
     return replace(step, text=f"{step.text} On the node:") if local else step
 
 
-def _isolating(group: Odd, total: int) -> list[Step]:
+def _isolating(group: NodeGroup, total: int) -> list[Step]:
     visits, finding = group
     # What every node has is a matter of the job or the image, unless one GPU is named.
     everywhere = len(visits) == total and not finding.gpu and (total > 1 or layer_of(finding.cause) == "install")
@@ -96,7 +96,7 @@ def _isolating(group: Odd, total: int) -> list[Step]:
     return isolating_steps(scheduler, [visit.machine.name for visit in visits], finding.cause.value, ids)
 
 
-def _results(visits: Sequence[Visit], groups: Sequence[Odd]) -> tuple[NodeResult, ...]:
+def _results(visits: Sequence[CheckedNode], groups: Sequence[NodeGroup]) -> tuple[NodeResult, ...]:
     causes = {visit.name: [one.cause for one in visit.checkup.findings] for visit in visits}
     for group in groups:
         for visit in group.visits:
@@ -104,7 +104,7 @@ def _results(visits: Sequence[Visit], groups: Sequence[Odd]) -> tuple[NodeResult
     return tuple(_result(visit, causes[visit.name]) for visit in visits)
 
 
-def _result(visit: Visit, causes: Sequence[Cause]) -> NodeResult:
+def _result(visit: CheckedNode, causes: Sequence[Cause]) -> NodeResult:
     machine = visit.machine
     if set(causes) - {Cause.NODE_LOST} or visit.checkup.unexplained:
         state = Health.FAULTY
@@ -124,15 +124,15 @@ def _result(visit: Visit, causes: Sequence[Cause]) -> NodeResult:
     )
 
 
-def _cordoned(visits: Sequence[Visit]) -> list[str]:
+def _cordoned(visits: Sequence[CheckedNode]) -> list[str]:
     return [
         f"On {named(group.visits)}, cordoned and so out of any job's way: {group.finding.summary}."
         for group in _equal_findings([visit for visit in visits if visit.cordoned])[:_MAX_NOTES]
     ]
 
 
-def _equal_notes(visits: Sequence[Visit]) -> list[str]:
-    groups: dict[str, list[Visit]] = {}
+def _equal_notes(visits: Sequence[CheckedNode]) -> list[str]:
+    groups: dict[str, list[CheckedNode]] = {}
     for visit in visits:
         undecided = [f"Undecided: {visit.checkup.summary}."] if visit.checkup.works is None else []
         for note in (*undecided, *visit.checkup.notes):
@@ -144,7 +144,7 @@ def _equal_notes(visits: Sequence[Visit]) -> list[str]:
     return notes
 
 
-def _summary(nodes: Sequence[NodeResult], serving: Sequence[Visit]) -> str:
+def _summary(nodes: Sequence[NodeResult], serving: Sequence[CheckedNode]) -> str:
     states = [node.state for node in nodes if not node.cordoned]
     counts = {
         "faulty": states.count(Health.FAULTY),

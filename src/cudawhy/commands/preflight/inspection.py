@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 
-from cudawhy.collect.schedulers.options import Order
+from cudawhy.collect.schedulers.options import Options
 from cudawhy.collect.schedulers.protocol import Gathered
 from cudawhy.collect.schedulers.saving import check_folder, save_all
 from cudawhy.commands.preflight.snapshots import checkup_of_many
@@ -11,7 +11,7 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.fleet import FleetCheckup
 
 
-def tour(order: Order, save: str | None, progress: Callable[[str], None]) -> FleetCheckup:
+def inspect_nodes(order: Options, save: str | None, progress: Callable[[str], None]) -> FleetCheckup:
     if save is not None:
         check_folder(save)
     gathered: Gathered = importlib.import_module(f"cudawhy.collect.schedulers.on_{order.engine}").gather(

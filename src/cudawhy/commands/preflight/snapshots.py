@@ -15,7 +15,7 @@ from cudawhy.model.errors import InputError
 from cudawhy.model.facts import Setting
 from cudawhy.model.fleet import FleetCheckup
 from cudawhy.model.machine import Machine, Package
-from cudawhy.rules.distributed.nodes.checked_node import Visit
+from cudawhy.rules.distributed.nodes.checked_node import CheckedNode
 
 
 def machines_in(snapshots: Sequence[tuple[str, str]]) -> list[Machine]:
@@ -35,13 +35,13 @@ def machines_in(snapshots: Sequence[tuple[str, str]]) -> list[Machine]:
 def checkup_of_many(
     machines: Sequence[Machine], flags: Sequence[Setting] = (), notes: Sequence[str] = ()
 ) -> FleetCheckup:
-    return merged(visits_of((machine, checkup_of(machine, flags)) for machine in current(machines)), notes)
+    return merged(checked_nodes((machine, checkup_of(machine, flags)) for machine in current(machines)), notes)
 
 
 def checkups_of(snapshots: Sequence[tuple[str, str]], flags: Sequence[Setting] = ()) -> dict[str, Diagnosis]:
     """What each node's latest snapshot holds against it, alone or beside its peers, under its scheduler's name."""
     latest = {machine.name: machine for machine in sorted(machines_in(snapshots), key=lambda machine: machine.taken)}
-    return apart([Visit(name, machine, checkup_of(machine, flags)) for name, machine in latest.items()])
+    return apart([CheckedNode(name, machine, checkup_of(machine, flags)) for name, machine in latest.items()])
 
 
 def current(machines: Sequence[Machine]) -> list[Machine]:
@@ -51,12 +51,12 @@ def current(machines: Sequence[Machine]) -> list[Machine]:
     return [machine for machine in ordered if not machine.node or latest[machine.name] is machine]
 
 
-def visits_of(judged: Iterable[tuple[Machine, Checkup]]) -> list[Visit]:
+def checked_nodes(judged: Iterable[tuple[Machine, Checkup]]) -> list[CheckedNode]:
     visits, seen = [], Counter[str]()
     for machine, checkup in judged:
         name = machine.name or "unnamed"
         seen[name] += 1
-        visits.append(Visit(name + (f"#{seen[name]}" if seen[name] > 1 else ""), machine, checkup))
+        visits.append(CheckedNode(name + (f"#{seen[name]}" if seen[name] > 1 else ""), machine, checkup))
     return visits
 
 

@@ -12,7 +12,7 @@ from cudawhy.render.page.markup import joined, tag
 
 class Log:
     def __init__(self, diagnosis: Diagnosis) -> None:
-        self._excerpts = diagnosis.backdrop.excerpts
+        self._excerpts = diagnosis.report_context.excerpts
         self._anchors = {
             (excerpt.source, number): f"log{index}-{number}"
             for index, excerpt in enumerate(self._excerpts)

@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from cudawhy.model import steps
-from cudawhy.model.pins import Format, Install, Project, Tool
+from cudawhy.model.pins import Format, Project, Resolution, Tool
 from cudawhy.model.steps import Step
 from cudawhy.repair.build_steps import UNINSTALL_TORCH
 from cudawhy.repair.pins.pip import index_option
@@ -13,7 +13,7 @@ from cudawhy.tables.builds import Build
 _POETRY_OPTIONS, _UV_OPTIONS = {"extra": "--extras", "group": "--with"}, {"extra": "--extra", "group": "--group"}
 
 
-def apply_steps(project: Project, install: Install, build: Build) -> list[Step]:
+def apply_steps(project: Project, install: Resolution, build: Build) -> list[Step]:
     file, folder = _argument(project.path.replace("\\", "/"), "FILE"), _folder(project)
     kind, _, name = install.variant.label.partition(" ")
     name = _argument(name, "NAME") if name else ""
@@ -41,7 +41,7 @@ def apply_steps(project: Project, install: Install, build: Build) -> list[Step]:
     return [*lock_steps(project, install), steps.Install("Install from it.", sync + _where(project, tool) + chosen)]
 
 
-def lock_steps(project: Project, install: Install) -> list[Step]:
+def lock_steps(project: Project, install: Resolution) -> list[Step]:
     tool = install.variant.requests[0].tool
     command = "poetry lock" if tool is Tool.POETRY else "uv lock"
     return [] if tool is Tool.PIP else [steps.Install("Update the lock.", command + _where(project, tool))]

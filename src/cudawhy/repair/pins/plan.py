@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cudawhy.collect.project.resolving.releases import admitted, pythons_for
 from cudawhy.collect.project.resolving.resolve import BOUND_TO_TORCH, counterpart, from_manifest, installs, pins_of
 from cudawhy.model import steps
-from cudawhy.model.pins import FAMILY, Format, Install, Project, Request, Tool
+from cudawhy.model.pins import FAMILY, Format, Project, Request, Resolution, Tool
 from cudawhy.model.steps import EditFile, Step
 from cudawhy.model.text import one_line
 from cudawhy.repair.pins.conda import channels, conda_edits, specifications, to_wheel_edits
@@ -26,7 +26,7 @@ _FIRST_IMAGE_FOR_EACH_CUDA = (2, 1)
 _FIRST_IMAGE_WITH_CUDNN_9 = (2, 4)
 
 
-def edits(project: Project, install: Install, build: Build) -> list[Step]:
+def edits(project: Project, install: Resolution, build: Build) -> list[Step]:
     if not (project.manifest and from_manifest(project, install)):
         return _file_edits(project, install, build) + apply_steps(project, install, build)
     asked = counterpart(install, installs(project.manifest, install.system, ()))
@@ -36,13 +36,13 @@ def edits(project: Project, install: Install, build: Build) -> list[Step]:
     return told(_python_edits(project, install, build)) + in_the_manifest + apply_steps(project, install, build)
 
 
-def _file_edits(project: Project, install: Install, build: Build) -> list[Step]:
+def _file_edits(project: Project, install: Resolution, build: Build) -> list[Step]:
     """Only a file that runs conda can be given a conda build: any other gets the wheel with the same tag."""
     build = build if install.variant.uses(Tool.CONDA) else build._replace(channel="")
     return told([*_python_edits(project, install, build), *_edits(project, install, build), *_add_ons(install, build)])
 
 
-def _edits(project: Project, install: Install, build: Build) -> Iterator[Edit]:
+def _edits(project: Project, install: Resolution, build: Build) -> Iterator[Edit]:
     requests = install.variant.requests
     family = [pin for pin in install.variant.pins if pin.name in FAMILY]
     names = {pin.name for pin in family}
@@ -61,7 +61,7 @@ def _edits(project: Project, install: Install, build: Build) -> Iterator[Edit]:
         yield from _request_edits(project, install, build, names)
 
 
-def _to_add(project: Project, install: Install, build: Build, names: set[str]) -> Iterator[Step]:
+def _to_add(project: Project, install: Resolution, build: Build, names: set[str]) -> Iterator[Step]:
     """Where there is no line of the user's own to change."""
     pins, option = requirements(build, names), index_option(build)
     if project.format is Format.UV_LOCK or (project.format is Format.PYPROJECT and install.variant.uses(Tool.UV)):
@@ -82,7 +82,7 @@ def _to_add(project: Project, install: Install, build: Build, names: set[str]) -
         yield from [steps.Install("Compile it again, with the command in its first lines.")] * bool(install.torch)
 
 
-def _request_edits(project: Project, install: Install, build: Build, names: set[str]) -> Iterator[Edit]:
+def _request_edits(project: Project, install: Resolution, build: Build, names: set[str]) -> Iterator[Edit]:
     requests, place = install.variant.requests, install.decided_by
     decider, by_pip = requests[place], [it for it in requests[place:] if it.tool in (Tool.PIP, Tool.UV)]
     conda = next((it for it in requests[place::-1] if it.tool is Tool.CONDA), None)
@@ -114,7 +114,7 @@ def _in_place_of(request: Request, project: Project, build: Build, names: set[st
     return None
 
 
-def _python(install: Install, build: Build) -> Version:
+def _python(install: Resolution, build: Build) -> Version:
     return max(build.pythons[0], min(install.pythons[-1], build.pythons[1]))
 
 
@@ -137,7 +137,7 @@ def _image(request: Request, build: Build) -> str:
     return f"pytorch/pytorch:{dotted(build.torch)}-cuda{dotted(build.cuda)}-cudnn{cudnn}-{kind}"
 
 
-def _python_edits(project: Project, install: Install, build: Build) -> Iterator[Edit]:
+def _python_edits(project: Project, install: Resolution, build: Build) -> Iterator[Edit]:
     pin, (oldest, newest) = install.variant.python, build.pythons
     pythons = pythons_for(pin)
     if pin is None or not pythons or project.format in (Format.CONDA_LIST, Format.UV_LOCK):
@@ -160,7 +160,7 @@ def _python_edits(project: Project, install: Install, build: Build) -> Iterator[
         yield EditFile(f"In {one_line(origin.source)}, line {origin.line}, use Python {nearest} instead.")
 
 
-def _add_ons(install: Install, build: Build) -> Iterator[Step]:
+def _add_ons(install: Resolution, build: Build) -> Iterator[Step]:
     pinned = {pin.name for pin in install.variant.pins if pin.specifier or pin.url}
     if compiled := ", ".join(sorted(filter(_COMPILED_FOR_TORCH.fullmatch, pinned))):
         yield EditFile(f"Also pin {compiled} to what was built for torch {build}, or drop what has no such release.")

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Stage
 from cudawhy.engine.registry import rule
 from cudawhy.engine.setup import Setup
@@ -68,15 +68,15 @@ def older_than_every_build(setup: Setup, found: Found) -> Iterator[Result]:
 
 
 @rule(Stage.CARD_AND_BUILD, Topic.GPU)
-def card_and_build(case: Case, found: Found) -> Iterator[Result]:
+def card_and_build(context: Context, found: Found) -> Iterator[Result]:
     """By torch's own list of architectures where that is known, else by the table of builds, else by its CUDA."""
-    setup = case.setup
+    setup = context.setup
     archs, ptx = setup.architectures(Topic.TORCH_ARCHS)
     for card in () if is_hopeless(found) else setup.capabilities:
         if archs:
             # Where torch has warned, its PTX is no way out.
             results = _by_its_code(
-                card, archs, [] if case.having("card-not-in-build") else ptx, setup.torch_cuda, setup
+                card, archs, [] if context.having("card-not-in-build") else ptx, setup.torch_cuda, setup
             )
         elif setup.builds and not (setup.installed and card in JETSON):
             results = _by_the_table(card, setup)

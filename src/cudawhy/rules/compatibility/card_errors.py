@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Stage, Trait
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains, rule
 from cudawhy.model.cause import Cause
@@ -101,70 +101,78 @@ add_symptom(
 )
 
 
-def card_outside_build(signals: list[Signal], case: Case) -> list[Finding]:
-    one_chip = len(case.setup.capabilities) == 1
-    proven = bool(case.having("card-not-in-build") or (one_chip and case.having("no-kernel-image")))
-    return case.explained_by(signals, Stage.CARDS, Stage.CARD_AND_BUILD, proven=proven)
+def card_outside_build(signals: list[Signal], context: Context) -> list[Finding]:
+    one_chip = len(context.setup.capabilities) == 1
+    proven = bool(context.having("card-not-in-build") or (one_chip and context.having("no-kernel-image")))
+    return context.explained_by(signals, Stage.CARDS, Stage.CARD_AND_BUILD, proven=proven)
 
 
-def by_age(case: Case) -> list[Cause]:
+def by_age(context: Context) -> list[Cause]:
     """Which end of the range the card is nearer to."""
-    cards = case.setup.capabilities
+    cards = context.setup.capabilities
     old = bool(cards) and cards[0] < (7, 5)
     return [Cause.GPU_TOO_OLD, Cause.GPU_TOO_NEW] if old else [Cause.GPU_TOO_NEW, Cause.GPU_TOO_OLD]
 
 
-def warning_is_needless(case: Case) -> bool:
+def warning_is_needless(context: Context) -> bool:
     """Some releases warn of a card that is only a later minor version than their code, which runs on it."""
     ends = [
-        capability(signal.values["newest"]) for signal in case.having("card-not-in-build") if "newest" in signal.values
+        capability(signal.values["newest"])
+        for signal in context.having("card-not-in-build")
+        if "newest" in signal.values
     ]
-    archs = case.setup.architectures(Topic.TORCH_ARCHS)[0] or ends
-    return bool(case.setup.capabilities) and all(machine_code_runs(archs, card) for card in case.setup.capabilities)
+    archs = context.setup.architectures(Topic.TORCH_ARCHS)[0] or ends
+    return bool(context.setup.capabilities) and all(
+        machine_code_runs(archs, card) for card in context.setup.capabilities
+    )
 
 
 @explains("card-not-in-build")
-def torch_warns_of_the_card(signals: list[Signal], case: Case) -> list[Finding] | None:
-    if warning_is_needless(case):
+def torch_warns_of_the_card(signals: list[Signal], context: Context) -> list[Finding] | None:
+    if warning_is_needless(context):
         return []
-    if found := card_outside_build(signals, case):
+    if found := card_outside_build(signals, context):
         return found
-    if not case.setup.capabilities:
+    if not context.setup.capabilities:
         return None
-    cause = Cause.GPU_TOO_OLD if case.having("card-below-build") else by_age(case)[0]
-    card = case.setup.capabilities[0]
+    cause = Cause.GPU_TOO_OLD if context.having("card-below-build") else by_age(context)[0]
+    card = context.setup.capabilities[0]
     ranges = [signal.values for signal in signals if "oldest" in signal.values]
     if ranges:
         cause = Cause.GPU_TOO_OLD if card < capability(ranges[0]["oldest"]) else Cause.GPU_TOO_NEW
-    summary = f"this torch has no code for {case.setup.describe(card)}"
+    summary = f"this torch has no code for {context.setup.describe(card)}"
     return [
-        case.finding(
-            cause, Confidence.CERTAIN if ranges else Confidence.LIKELY, summary, signals, fix=replace_torch(case.setup)
+        context.finding(
+            cause,
+            Confidence.CERTAIN if ranges else Confidence.LIKELY,
+            summary,
+            signals,
+            fix=replace_torch(context.setup),
         )
     ]
 
 
 @explains("card-below-build", "card-above-build")
-def torch_names_the_direction(signals: list[Signal], case: Case) -> list[Finding] | None:
-    if hopeless := case.explained_by(signals, Stage.CARDS):
+def torch_names_the_direction(signals: list[Signal], context: Context) -> list[Finding] | None:
+    if hopeless := context.explained_by(signals, Stage.CARDS):
         return hopeless
-    if not case.setup.capabilities:
+    if not context.setup.capabilities:
         return None
     old = signals[0].key == "card-below-build"
-    card = case.setup.capabilities[0 if old else -1]
+    card = context.setup.capabilities[0 if old else -1]
     cause = Cause.GPU_TOO_OLD if old else Cause.GPU_TOO_NEW
-    summary = f"{case.setup.describe(card)} is {'older' if old else 'newer'} than this torch supports"
-    return case.certain(cause, summary, signals, case.setup.card_origins, replace_torch(case.setup))
+    summary = f"{context.setup.describe(card)} is {'older' if old else 'newer'} than this torch supports"
+    return context.certain(cause, summary, signals, context.setup.card_origins, replace_torch(context.setup))
 
 
 @explains("library-architecture")
-def library_refuses_the_card(signals: list[Signal], case: Case) -> list[Finding] | None:
-    return card_outside_build(signals, case) or None
+def library_refuses_the_card(signals: list[Signal], context: Context) -> list[Finding] | None:
+    return card_outside_build(signals, context) or None
 
 
 @rule(Stage.NOTES, "card-not-in-build")
-def needless_warning(case: Case) -> Iterator[Note]:
-    if warning_is_needless(case):
+def needless_warning(context: Context) -> Iterator[Note]:
+    if warning_is_needless(context):
         yield Note(
             "torch warns that it does not support the card, but its code for an earlier minor version runs on it."
         )

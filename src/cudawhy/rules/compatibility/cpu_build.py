@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Stage, Trait
 from cudawhy.engine.registry import add_cause, add_fault, explains, rule
 from cudawhy.engine.setup import Setup
@@ -97,10 +97,10 @@ def torch_has_no_cuda(setup: Setup, found: Found) -> Iterator[Result]:
 
 
 @explains("cpu-build")
-def torch_says_it_has_no_cuda(signals: list[Signal], case: Case) -> list[Finding]:
-    certain = signals[0].key == "cpu-build" or bool(case.setup.cards)
-    finding = replace(without_cuda(case.setup, certain), topics=(Topic.TORCH,) * case.setup.cpu_build)
-    return case.explained_by(signals, Stage.CARDS) or [case.with_its_settings(finding, signals)]
+def torch_says_it_has_no_cuda(signals: list[Signal], context: Context) -> list[Finding]:
+    certain = signals[0].key == "cpu-build" or bool(context.setup.cards)
+    finding = replace(without_cuda(context.setup, certain), topics=(Topic.TORCH,) * context.setup.cpu_build)
+    return context.explained_by(signals, Stage.CARDS) or [context.with_its_settings(finding, signals)]
 
 
 def without_cuda(setup: Setup, certain: bool) -> Finding:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Stage
 from cudawhy.engine.registry import CAUSES, rule
 from cudawhy.engine.setup import Setup
@@ -23,10 +23,10 @@ from cudawhy.tables.toolkits import own_driver
 
 
 @rule(Stage.CARD_AND_DRIVER, Topic.GPU, Topic.DRIVER)
-def card_and_driver(case: Case) -> Iterator[Result]:
-    setup = case.setup
+def card_and_driver(context: Context) -> Iterator[Result]:
+    setup = context.setup
     by_a_tool = all(one.trust is Trust.TOOL for topic in (Topic.GPU, Topic.DRIVER) for one in setup.all(topic))
-    if setup.installed and by_a_tool and not case.signals:
+    if setup.installed and by_a_tool and not context.signals:
         return  # the driver itself has listed the cards
     for card in setup.cards:
         drivers, chip = setup.with_cards([card]).drivers, card.capabilities[0]

@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.registry import add_cause, add_fault, explains
 from cudawhy.engine.setup import Setup
 from cudawhy.model.cause import Cause
@@ -50,45 +50,45 @@ add_fault(
 
 
 @explains("no-wheel")
-def why_no_wheel(signals: list[Signal], case: Case) -> list[Finding]:
+def why_no_wheel(signals: list[Signal], context: Context) -> list[Finding]:
     for signal in signals:
         if named_in(pins := signal.values.get("pins", "")):
             step = EditFile(
                 "Drop the version from all of these pins but the one that you need, so that pip picks the rest."
             )
-            return [_finding(case, signals, f"these pins rule each other out: {pins}", [step])]
+            return [_finding(context, signals, f"these pins rule each other out: {pins}", [step])]
         wanted = _PARTS.fullmatch(signal.values.get("requirement", ""))
         if wanted and of_the_stack(wanted["name"]):
-            return [_for_a_requirement(wanted, signal.values.get("offered"), signals, case)]
+            return [_for_a_requirement(wanted, signal.values.get("offered"), signals, context)]
     return []
 
 
-def _finding(case: Case, signals: list[Signal], summary: str, fix: list[Step]) -> Finding:
-    return case.finding(Cause.NO_MATCHING_WHEEL, Confidence.CERTAIN, summary, signals, fix=fix)
+def _finding(context: Context, signals: list[Signal], summary: str, fix: list[Step]) -> Finding:
+    return context.finding(Cause.NO_MATCHING_WHEEL, Confidence.CERTAIN, summary, signals, fix=fix)
 
 
-def _for_a_requirement(wanted: re.Match[str], offered: str | None, signals: list[Signal], case: Case) -> Finding:
-    setup, name, tag = case.setup, wanted["name"], wanted["tag"]
+def _for_a_requirement(wanted: re.Match[str], offered: str | None, signals: list[Signal], context: Context) -> Finding:
+    setup, name, tag = context.setup, wanted["name"], wanted["tag"]
     asked = name + (f" {wanted['release']}" if wanted["release"] else "") + (f"+{tag}" if tag else "")
-    releases = _builds_with(name, wanted["release"] or "", case)
+    releases = _builds_with(name, wanted["release"] or "", context)
     exact = [build for build in releases if build.tag == tag]
     if exact and not has_python(exact[0], setup.python):
         return _finding(
-            case, signals, f"{asked} has no wheel for Python {dotted(setup.python)}", build_steps(exact[0], setup)
+            context, signals, f"{asked} has no wheel for Python {dotted(setup.python)}", build_steps(exact[0], setup)
         )
     if exact and "+" not in (offered or "") and not any(".whl" in one.origin.text for one in signals):
         step = Install(
             f"Install it from PyTorch's own index{needs_of(exact[0], setup)}.", install_command(exact[0], setup)
         )
         return _finding(
-            case, signals, f"{asked} is only on PyTorch's own index, and the installer asked another", [step]
+            context, signals, f"{asked} is only on PyTorch's own index, and the installer asked another", [step]
         )
     if releases and tag and not exact and tag != "cpu":
         tags = ", ".join(build.tag for build in releases)
         step = Install(f"Install one of those{needs_of(releases[-1], setup)}.", install_command(releases[-1], setup))
-        return _finding(case, signals, f"{asked} was never published: that release has builds for {tags}", [step])
+        return _finding(context, signals, f"{asked} was never published: that release has builds for {tags}", [step])
     summary = f"the index has no wheel of {asked} for this Python and system"
-    return _finding(case, signals, summary, _another_python_or_release(name, releases, offered, setup))
+    return _finding(context, signals, summary, _another_python_or_release(name, releases, offered, setup))
 
 
 def _another_python_or_release(name: str, releases: list[Build], offered: str | None, setup: Setup) -> list[Step]:
@@ -114,10 +114,10 @@ def _another_python_or_release(name: str, releases: list[Build], offered: str | 
     return fix
 
 
-def _builds_with(name: str, release: str, case: Case) -> list[Build]:
+def _builds_with(name: str, release: str, context: Context) -> list[Build]:
     """The builds of torch that have that release of itself or of a companion."""
     if name not in ("torch", "torchvision", "torchaudio") or not release:
         return []
     wanted = (*version(release), 0)[:3]
-    builds = wheels_for(case.setup.wheel_system)
+    builds = wheels_for(context.setup.wheel_system)
     return [one for one in builds if (one.torch if name == "torch" else version(getattr(one, name))) == wanted]

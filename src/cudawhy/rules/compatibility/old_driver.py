@@ -1,6 +1,6 @@
 """A driver that is too old for the build."""
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Stage, Trait
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
 from cudawhy.model.cause import Cause
@@ -90,11 +90,11 @@ add_symptom(
 
 
 @explains("driver-too-old")
-def driver_too_old(signals: list[Signal], case: Case) -> list[Finding]:
-    setup = case.setup
+def driver_too_old(signals: list[Signal], context: Context) -> list[Finding]:
+    setup = context.setup
     if stranded := past_its_last_driver(setup.torch_cuda, setup):
-        return case.explained_by(signals, Stage.CARDS) or [case.with_its_settings(stranded, signals)]
-    if found := case.explained_by(signals, Stage.CARDS, Stage.DRIVER_AND_BUILD, proven=True):
+        return context.explained_by(signals, Stage.CARDS) or [context.with_its_settings(stranded, signals)]
+    if found := context.explained_by(signals, Stage.CARDS, Stage.DRIVER_AND_BUILD, proven=True):
         return found
     summary = f"{setup.driver_name if setup.driver else 'the driver'} is too old for this torch"
     if not setup.driver and setup.torch_cuda and (needed := oldest_driver(setup.torch_cuda, setup.system)):
@@ -103,4 +103,4 @@ def driver_too_old(signals: list[Signal], case: Case) -> list[Finding]:
     others = [] if "too old" in signals[0].origin.text or setup.driver else [Cause.DRIVER_MISSING, Cause.GPU_HIDDEN]
     confidence = Confidence.CERTAIN if setup.has(Topic.DRIVER_CUDA) and not others else Confidence.LIKELY
     facts = setup.origins(Topic.DRIVER, Topic.TORCH)
-    return case.candidates([Cause.DRIVER_TOO_OLD, *others], signals, confidence, summary, facts, newer_driver(setup))
+    return context.candidates([Cause.DRIVER_TOO_OLD, *others], signals, confidence, summary, facts, newer_driver(setup))

@@ -1,6 +1,6 @@
 """A GPU that takes one process at a time."""
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import add_cause, add_clue, add_symptom, explains
 from cudawhy.model.cause import Cause
@@ -47,8 +47,8 @@ add_clue(
 
 
 @explains("busy")
-def busy_or_broken(signals: list[Signal], case: Case) -> list[Finding] | None:
-    if exclusive := case.having("exclusive-mode"):
+def busy_or_broken(signals: list[Signal], context: Context) -> list[Finding] | None:
+    if exclusive := context.having("exclusive-mode"):
         summary = "the GPU is in exclusive mode, and another process has it"
-        return case.certain(Cause.GPU_BUSY, summary, signals, [exclusive[0].origin])
+        return context.certain(Cause.GPU_BUSY, summary, signals, [exclusive[0].origin])
     return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from cudawhy.engine.entries import Stage
-from cudawhy.engine.machine_view import Scene, gpus, seen
+from cudawhy.engine.machine_view import MachineView, gpus, seen
 from cudawhy.engine.registry import CAUSES, MESSAGES, rule
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
@@ -39,12 +39,12 @@ _OF_THEIR_OWN: dict[int | None, tuple[Cause, str, Step]] = {
 
 
 @rule(Stage.DRIVER_START)
-def driver_start(scene: Scene) -> Iterator[Result]:
-    if stuck := _stuck(scene):
+def driver_start(view: MachineView) -> Iterator[Result]:
+    if stuck := _stuck(view):
         yield stuck
-    elif scene.machine.cuda is None:
+    elif view.machine.cuda is None:
         yield Doubt("CUDA could not be asked for its GPUs")
-    elif not scene.usable:
+    elif not view.usable:
         reasons = (
             _libcuda_off_the_path,
             _wrong_libcuda,
@@ -58,15 +58,15 @@ def driver_start(scene: Scene) -> Iterator[Result]:
             _no_libcuda,
             _by_status,
         )
-        yield next(finding for reason in reasons if (finding := reason(scene)))
-    elif mismatch := versions_differ(scene):
+        yield next(finding for reason in reasons if (finding := reason(view)))
+    elif mismatch := versions_differ(view):
         yield mismatch
 
 
-def _stuck(scene: Scene) -> Finding | None:
-    timeout, smi = scene.machine.request.timeout, scene.machine.smi
+def _stuck(view: MachineView) -> Finding | None:
+    timeout, smi = view.machine.request.timeout, view.machine.smi
     cut_off = f"gave no answer in {timeout:g} s, and was cut off"
-    libraries = [(name, one) for name, one in (("NVML", scene.nvml), ("CUDA", scene.cuda)) if one.ending]
+    libraries = [(name, one) for name, one in (("NVML", view.nvml), ("CUDA", view.cuda)) if one.ending]
     evidence = [seen(name, f"{one.call} {cut_off if one.ending == 'hung' else one.ending}") for name, one in libraries]
     evidence += [seen(smi.command, cut_off)] if smi and smi.status is None else []
     if not evidence:
@@ -76,40 +76,40 @@ def _stuck(scene: Scene) -> Finding | None:
         summary, next_step = "the driver's library crashes when it is called", None
     else:
         summary = "the driver does not answer" if libraries else "nvidia-smi hangs"
-        given = scene.machine.node.timeout if scene.machine.node else timeout
+        given = view.machine.node.timeout if view.machine.node else timeout
         next_step = KernelLogAdvice(
             f"Rerun with --timeout {4 * given:g}, as a node with many idle GPUs is slow to wake them. If it still "
             "hangs, `sudo dmesg -T | cudawhy` says why."
         )
-    return scene.likely(Cause.DRIVER_STATE_BROKEN, summary, evidence, None, next_step, gpu)
+    return view.likely(Cause.DRIVER_STATE_BROKEN, summary, evidence, None, next_step, gpu)
 
 
-def _libcuda_off_the_path(scene: Scene) -> Finding | None:
-    if not (scene.cuda.load_error and scene.host.libcuda_folders):
+def _libcuda_off_the_path(view: MachineView) -> Finding | None:
+    if not (view.cuda.load_error and view.host.libcuda_folders):
         return None
-    folder = scene.host.libcuda_folders[0]
-    evidence = [scene.cuda_said, seen(folder, "has libcuda.so.1"), scene.variable("LD_LIBRARY_PATH")]
-    fix = [scene.first_on_the_library_path("Add it, before Python starts.", folder)]
+    folder = view.host.libcuda_folders[0]
+    evidence = [view.cuda_said, seen(folder, "has libcuda.so.1"), view.variable("LD_LIBRARY_PATH")]
+    fix = [view.first_on_the_library_path("Add it, before Python starts.", folder)]
     summary = f"the driver's libraries are in {folder}, where the loader does not look"
-    return scene.certain(Cause.LIBRARY_MISSING, summary, evidence, fix)
+    return view.certain(Cause.LIBRARY_MISSING, summary, evidence, fix)
 
 
-def _wrong_libcuda(scene: Scene) -> Finding | None:
-    cuda = scene.cuda
-    evidence = [scene.cuda_said, seen(cuda.path, "loaded as libcuda.so.1")]
+def _wrong_libcuda(view: MachineView) -> Finding | None:
+    cuda = view.cuda
+    evidence = [view.cuda_said, seen(cuda.path, "loaded as libcuda.so.1")]
     if cuda.status == CudaError.STUB_LIBRARY:
         fix: list[Step] = [
             Install("Delete that libcuda.so.1, or take its folder off the loader's path. Stubs are only for linking.")
         ]
-        if entry := next((one for one in scene.library_path if "/stubs" in one or one == folder_of(cuda.path)), ""):
+        if entry := next((one for one in view.library_path if "/stubs" in one or one == folder_of(cuda.path)), ""):
             fix, evidence = (
-                [scene.without_entry("LD_LIBRARY_PATH", entry)],
-                [*evidence, scene.variable("LD_LIBRARY_PATH")],
+                [view.without_entry("LD_LIBRARY_PATH", entry)],
+                [*evidence, view.variable("LD_LIBRARY_PATH")],
             )
         summary = MESSAGES["stub-driver"].summary
-        return scene.certain(Cause.LIBRARY_CONFLICT, summary, evidence, fix)
+        return view.certain(Cause.LIBRARY_CONFLICT, summary, evidence, fix)
     # A Linux driver's library has its whole version in its name. WSL's is libcuda.so.1 or .1.1.
-    if scene.host.wsl and re.search(r"\.so\.\d{3}", cuda.path) and not cuda.path.startswith(_WSL_LIBRARIES):
+    if view.host.wsl and re.search(r"\.so\.\d{3}", cuda.path) and not cuda.path.startswith(_WSL_LIBRARIES):
         fix = [
             Install(
                 "Remove the Linux driver's packages: WSL uses the driver of Windows.",
@@ -118,24 +118,24 @@ def _wrong_libcuda(scene: Scene) -> Finding | None:
             OperateNode("Restart WSL, from PowerShell.", "wsl --shutdown"),
         ]
         summary = "a Linux driver's libcuda is loaded in place of WSL's own"
-        return scene.likely(Cause.LIBRARY_CONFLICT, summary, evidence, fix)
+        return view.likely(Cause.LIBRARY_CONFLICT, summary, evidence, fix)
     return None
 
 
-def _fabric(scene: Scene) -> Finding | None:
-    if scene.cuda.status != CudaError.SYSTEM_NOT_READY:
+def _fabric(view: MachineView) -> Finding | None:
+    if view.cuda.status != CudaError.SYSTEM_NOT_READY:
         return None
-    waiting = [gpu for gpu in scene.managed if gpu.fabric_state in (FabricState.NOT_STARTED, FabricState.IN_PROGRESS)]
-    switches = [device for device in scene.kernel.bus or () if device.kind == "switch"]
-    evidence = [scene.cuda_said]
+    waiting = [gpu for gpu in view.managed if gpu.fabric_state in (FabricState.NOT_STARTED, FabricState.IN_PROGRESS)]
+    switches = [device for device in view.kernel.bus or () if device.kind == "switch"]
+    evidence = [view.cuda_said]
     evidence += [seen("NVML", f"{gpus(len(waiting))} still waiting to join the fabric")] if waiting else []
     evidence += [seen("PCI bus", f"{len(switches)} NVSwitch chip(s)")] if switches else []
     confidence = Confidence.CERTAIN if waiting or switches else Confidence.LIKELY
-    return scene.finding(Cause.FABRIC_MANAGER_DOWN, confidence, MESSAGES["system-not-ready"].summary, evidence)
+    return view.finding(Cause.FABRIC_MANAGER_DOWN, confidence, MESSAGES["system-not-ready"].summary, evidence)
 
 
-def _mig(scene: Scene) -> Finding | None:
-    if not scene.managed or any(gpu.mig_devices != 0 for gpu in scene.managed):
+def _mig(view: MachineView) -> Finding | None:
+    if not view.managed or any(gpu.mig_devices != 0 for gpu in view.managed):
         return None
     fix = [
         OperateNode(
@@ -145,44 +145,44 @@ def _mig(scene: Scene) -> Finding | None:
             "Or list the sizes of instance, and make some with `nvidia-smi mig -cgi ID -C`.", "nvidia-smi mig -lgip"
         ),
     ]
-    evidence = [seen("NVML", "MIG mode is enabled, with no MIG device"), scene.cuda_said]
+    evidence = [seen("NVML", "MIG mode is enabled, with no MIG device"), view.cuda_said]
     summary = "the GPU is in MIG mode, which splits it into instances, and this process has none"
-    return scene.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
+    return view.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
 
 
-def _no_libcuda(scene: Scene) -> Finding | None:
-    if not scene.cuda.load_error:
+def _no_libcuda(view: MachineView) -> Finding | None:
+    if not view.cuda.load_error:
         return None
-    if not (scene.kernel.version or scene.managed):
+    if not (view.kernel.version or view.managed):
         summary = "no NVIDIA driver is installed"
-        return scene.likely(Cause.DRIVER_MISSING, summary, [scene.cuda_said])
-    number = scene.kernel.version or scene.nvml.version
+        return view.likely(Cause.DRIVER_MISSING, summary, [view.cuda_said])
+    number = view.kernel.version or view.nvml.version
     branch = number.partition(".")[0]
     summary = "the driver is running, but its CUDA library is not installed, or not where the loader looks"
     text = f"Install the libraries of driver {number}. On Debian the package is libcuda1; on Ubuntu:"
     fix: list[Step] = [Install(text, f"sudo apt install libnvidia-compute-{branch}")]
-    if scene.setup.platform is not Platform.LINUX or not branch.isdecimal():
+    if view.setup.platform is not Platform.LINUX or not branch.isdecimal():
         fix = list(CAUSES[Cause.DRIVER_MISSING].fix)
-    return scene.certain(Cause.LIBRARY_MISSING, summary, [scene.cuda_said], fix)
+    return view.certain(Cause.LIBRARY_MISSING, summary, [view.cuda_said], fix)
 
 
-def _by_status(scene: Scene) -> Finding:
-    nvml, evidence = scene.nvml, [scene.cuda_said]
+def _by_status(view: MachineView) -> Finding:
+    nvml, evidence = view.nvml, [view.cuda_said]
     if nvml.status:
-        evidence.append(scene.nvml_said)
-    if nvml.status == NvmlError.UNKNOWN and scene.host.container:
-        return scene.catalogued("nvml-unknown", evidence[-1])
+        evidence.append(view.nvml_said)
+    if nvml.status == NvmlError.UNKNOWN and view.host.container:
+        return view.catalogued("nvml-unknown", evidence[-1])
     if nvml.status == NvmlError.DRIVER_NOT_LOADED:
-        return scene.likely(Cause.DRIVER_MISSING, "no NVIDIA driver is running", evidence)
-    if not scene.managed and scene.cuda.status in (0, CudaError.NO_DEVICE):
-        return scene.likely(Cause.GPU_NOT_DETECTED, MESSAGES["no-devices-found"].summary, evidence)
-    if scene.cuda.status in _OF_THEIR_OWN:
-        cause, summary, step = _OF_THEIR_OWN[scene.cuda.status]
-        return scene.likely(cause, summary, evidence, [step], "Run `cudawhy check` again after that.")
-    has_uvm = any(file.path.endswith("-uvm") for file in scene.kernel.device_files)
-    if scene.kernel.version and not has_uvm:
-        where = " Do that on the host, and start the container again." if scene.host.container else ""
+        return view.likely(Cause.DRIVER_MISSING, "no NVIDIA driver is running", evidence)
+    if not view.managed and view.cuda.status in (0, CudaError.NO_DEVICE):
+        return view.likely(Cause.GPU_NOT_DETECTED, MESSAGES["no-devices-found"].summary, evidence)
+    if view.cuda.status in _OF_THEIR_OWN:
+        cause, summary, step = _OF_THEIR_OWN[view.cuda.status]
+        return view.likely(cause, summary, evidence, [step], "Run `cudawhy check` again after that.")
+    has_uvm = any(file.path.endswith("-uvm") for file in view.kernel.device_files)
+    if view.kernel.version and not has_uvm:
+        where = " Do that on the host, and start the container again." if view.host.container else ""
         fix = [OperateNode(f"Load it, and make its device file.{where}", "sudo nvidia-modprobe -u -c 0")]
         evidence.append(seen("/dev/nvidia-uvm", "does not exist"))
-        return scene.likely(Cause.DRIVER_STATE_BROKEN, MESSAGES["uvm"].summary, evidence, fix)
-    return scene.likely(Cause.DRIVER_STATE_BROKEN, MESSAGES["unknown-at-start"].summary, evidence)
+        return view.likely(Cause.DRIVER_STATE_BROKEN, MESSAGES["uvm"].summary, evidence, fix)
+    return view.likely(Cause.DRIVER_STATE_BROKEN, MESSAGES["unknown-at-start"].summary, evidence)

@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
 from cudawhy.model.cause import Cause
@@ -47,12 +47,12 @@ add_symptom(
 
 
 @explains("initialization")
-def initialization_in_a_child(signals: list[Signal], case: Case) -> list[Finding] | None:
-    traceback = case.traceback_for(signals[0])
+def initialization_in_a_child(signals: list[Signal], context: Context) -> list[Finding] | None:
+    traceback = context.traceback_for(signals[0])
     if re.search(
         r"_worker_loop|multiprocessing/|_utils/(?:worker|fetch)|celery|billiard", innermost(traceback, 24)
-    ) or case.having("worker-died"):
-        return case.likely(
+    ) or context.having("worker-died"):
+        return context.likely(
             [Cause.FORK_AFTER_CUDA_INIT], "a forked worker used CUDA after its parent had started it", signals
         )
     return None

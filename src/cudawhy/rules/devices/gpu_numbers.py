@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
@@ -66,9 +66,9 @@ add_symptom(
 
 
 @explains("invalid-ordinal")
-def gpu_number_does_not_exist(signals: list[Signal], case: Case) -> list[Finding] | None:
-    setup = case.setup
-    traceback = case.traceback_for(signals[0])
+def gpu_number_does_not_exist(signals: list[Signal], context: Context) -> list[Finding] | None:
+    setup = context.setup
+    traceback = context.traceback_for(signals[0])
     visible = [len(setting.value.strip("'\",").split(",")) for setting in setup.all(Topic.VISIBLE_DEVICES)]
     count = min([*visible[:1], *setup.version(Topic.GPU_COUNT)], default=None)
     processes = setup.version(Topic.PROCESS_COUNT)
@@ -77,13 +77,13 @@ def gpu_number_does_not_exist(signals: list[Signal], case: Case) -> list[Finding
     causes = [Cause.DEVICE_INDEX_INVALID, Cause.GPU_NOT_DETECTED, Cause.GPU_HIDDEN]
     if count and processes and processes[0] > count:
         summary = f"the launcher starts {processes[0]} processes on a node that shows {count} GPU(s)"
-        return case.likely(causes, summary, signals, facts)
+        return context.likely(causes, summary, signals, facts)
     if named:
         summary = f"the program asks for cuda:{named[1]}, which this process does not see"
-        return case.likely(causes, summary, signals, facts)
+        return context.likely(causes, summary, signals, facts)
     if re.search(r"ray/(?:train|air)/", innermost(traceback, 3)):
         summary = "Ray chose a GPU number that CUDA does not have"
-        return case.candidates(
+        return context.candidates(
             [Cause.GPU_NOT_DETECTED, *causes],
             signals,
             summary=summary,
@@ -93,6 +93,6 @@ def gpu_number_does_not_exist(signals: list[Signal], case: Case) -> list[Finding
                 "if all are there, look for a cuda:N or CUDA_VISIBLE_DEVICES in the program."
             ),
         )
-    return case.likely(
+    return context.likely(
         causes, "the program or its launcher asks for a GPU number that this process does not see", signals, facts
     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from cudawhy.engine.machine_view import Scene, bus_line, gpus, scheduler_of, seen
+from cudawhy.engine.machine_view import MachineView, bus_line, gpus, scheduler_of, seen
 from cudawhy.engine.registry import MESSAGES
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding
@@ -38,9 +38,9 @@ def first_invalid(value: str, present: Sequence[Gpu]) -> str | None:
     return None
 
 
-def hidden_by_the_variable(scene: Scene) -> Finding | None:
-    value, present = scene.variables.get(VARIABLE), scene.managed
-    if value is None or scene.cuda.status not in (0, CudaError.NO_DEVICE, CudaError.INVALID_DEVICE):
+def hidden_by_the_variable(view: MachineView) -> Finding | None:
+    value, present = view.variables.get(VARIABLE), view.managed
+    if value is None or view.cuda.status not in (0, CudaError.NO_DEVICE, CudaError.INVALID_DEVICE):
         return None
     entries = [entry.strip() for entry in value.split(",")]
     twice = len(set(entries)) < len(entries)
@@ -50,114 +50,114 @@ def hidden_by_the_variable(scene: Scene) -> Finding | None:
     why = "it names a GPU twice" if twice else "" if value in ("", "-1") else "it names none that is here"
     why += ", and the quotes are part of it" if value[:1] in ("'", '"') else ""
     summary = f"{VARIABLE}={value or '(empty)'} hides every GPU" + (f": {why}" if why else "")
-    evidence = [scene.variable(VARIABLE), scene.cuda_said]
+    evidence = [view.variable(VARIABLE), view.cuda_said]
     evidence += [seen("NVML", f"it lists {gpus(len(present))}, numbered from 0")] if present else []
     text = "Clear it, here and wherever it is set."
-    text += " Slurm numbers a job's GPUs from 0, and sets the variable itself." if scene.in_slurm_job else ""
+    text += " Slurm numbers a job's GPUs from 0, and sets the variable itself." if view.in_slurm_job else ""
     confidence = Confidence.LIKELY if entries[0].startswith("MIG-") else Confidence.CERTAIN
-    return scene.finding(
+    return view.finding(
         Cause.GPU_HIDDEN, confidence, summary, evidence, [SetVariable(text, variables={VARIABLE: None})]
     )
 
 
-def hidden_by_the_place(scene: Scene) -> Finding | None:
-    return _by_wsl(scene) or _by_permissions(scene) or _by_slurm(scene) or _by_a_container(scene)
+def hidden_by_the_place(view: MachineView) -> Finding | None:
+    return _by_wsl(view) or _by_permissions(view) or _by_slurm(view) or _by_a_container(view)
 
 
-def _hidden(scene: Scene, summary: str, evidence: Sequence[Evidence], *fix: Step, sure: bool = True) -> Finding:
+def _hidden(view: MachineView, summary: str, evidence: Sequence[Evidence], *fix: Step, sure: bool = True) -> Finding:
     confidence = Confidence.CERTAIN if sure else Confidence.LIKELY
-    return scene.finding(Cause.GPU_HIDDEN, confidence, summary, [*evidence, scene.cuda_said], fix)
+    return view.finding(Cause.GPU_HIDDEN, confidence, summary, [*evidence, view.cuda_said], fix)
 
 
-def _by_wsl(scene: Scene) -> Finding | None:
-    if scene.host.wsl == 1:
+def _by_wsl(view: MachineView) -> Finding | None:
+    if view.host.wsl == 1:
         fix = OperateNode("Convert it, from PowerShell. `wsl -l` shows the name.", "wsl --set-version NAME 2")
-        return _hidden(scene, "this is WSL 1, which has no GPU", [seen("kernel", scene.host.kernel)], fix)
-    has_dxg = any(file.path == "/dev/dxg" for file in scene.kernel.device_files)
-    if not scene.host.wsl or scene.host.container or (has_dxg and not scene.cuda.load_error):
+        return _hidden(view, "this is WSL 1, which has no GPU", [seen("kernel", view.host.kernel)], fix)
+    has_dxg = any(file.path == "/dev/dxg" for file in view.kernel.device_files)
+    if not view.host.wsl or view.host.container or (has_dxg and not view.cuda.load_error):
         return None
-    evidence = [scene.cuda_said, *([] if has_dxg else [seen("/dev/dxg", "does not exist")])]
-    return scene.likely(Cause.DRIVER_MISSING, "Windows offers WSL no NVIDIA driver", evidence)
+    evidence = [view.cuda_said, *([] if has_dxg else [seen("/dev/dxg", "does not exist")])]
+    return view.likely(Cause.DRIVER_MISSING, "Windows offers WSL no NVIDIA driver", evidence)
 
 
-def _by_permissions(scene: Scene) -> Finding | None:
-    cards = scene.card_files
-    some_card = scene.in_slurm_job or any(card.usable for card in cards)  # a scheduler denies others' GPUs
-    denied = [file for file in scene.kernel.device_files if not file.usable and not (some_card and file in cards)]
+def _by_permissions(view: MachineView) -> Finding | None:
+    cards = view.card_files
+    some_card = view.in_slurm_job or any(card.usable for card in cards)  # a scheduler denies others' GPUs
+    denied = [file for file in view.kernel.device_files if not file.usable and not (some_card and file in cards)]
     if not denied:
-        refused = scene.nvml.status in (NvmlError.NO_PERMISSION, NvmlError.OPERATING_SYSTEM)
-        return scene.catalogued("no-permission", seen("NVML", "nvmlInit was refused access")) if refused else None
+        refused = view.nvml.status in (NvmlError.NO_PERMISSION, NvmlError.OPERATING_SYSTEM)
+        return view.catalogued("no-permission", seen("NVML", "nvmlInit was refused access")) if refused else None
     first = denied[0]
     if first.open_to_all:
         refusal = seen(first.path, "its mode allows everyone, and a cgroup refuses this process")
-        if scene.host.container:
-            return scene.catalogued("nvml-unknown", refusal)
+        if view.host.container:
+            return view.catalogued("nvml-unknown", refusal)
         fix: Step = Rerun("Ask the scheduler for a GPU, or have the service's DeviceAllow name these files.")
-        return _hidden(scene, MESSAGES["no-permission"].summary, [refusal], fix)
+        return _hidden(view, MESSAGES["no-permission"].summary, [refusal], fix)
     fix = OperateNode("Have an administrator let you read and write these files.", "ls -l /dev/nvidia*", root=True)
     if first.group and first.group != "root":
-        command = f'sudo usermod -aG {scene.setup.shell.word(first.group)} "$USER"'
+        command = f'sudo usermod -aG {view.setup.shell.word(first.group)} "$USER"'
         fix = OperateNode("Join the group that owns them, and log in again.", command)
     evidence = [seen(file.path, "this user may not read and write it") for file in denied[:2]]
-    return _hidden(scene, MESSAGES["no-permission"].summary, evidence, fix)
+    return _hidden(view, MESSAGES["no-permission"].summary, evidence, fix)
 
 
-def _by_slurm(scene: Scene) -> Finding | None:
-    given = any(scene.variables.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"))
-    nothing_else = scene.cuda.status in (None, 0, CudaError.NO_DEVICE)
-    if scene.in_slurm_job and nothing_else and not given and scene.variables.get(VARIABLE, "") in ("", "NoDevFiles"):
-        evidence = [scene.variable("SLURM_JOB_ID"), seen("environment", "SLURM_JOB_GPUS is not set")]
-        return _hidden(scene, "this Slurm job was given no GPU", evidence, ASK_SLURM, sure=not scene.managed)
-    if scene.host.slurm and not (scene.in_slurm_job or scene.machine.node or scene.on_bus or scene.managed):
+def _by_slurm(view: MachineView) -> Finding | None:
+    given = any(view.variables.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"))
+    nothing_else = view.cuda.status in (None, 0, CudaError.NO_DEVICE)
+    if view.in_slurm_job and nothing_else and not given and view.variables.get(VARIABLE, "") in ("", "NoDevFiles"):
+        evidence = [view.variable("SLURM_JOB_ID"), seen("environment", "SLURM_JOB_GPUS is not set")]
+        return _hidden(view, "this Slurm job was given no GPU", evidence, ASK_SLURM, sure=not view.managed)
+    if view.host.slurm and not (view.in_slurm_job or view.machine.node or view.on_bus or view.managed):
         summary = "this seems to be a cluster's login node, which has no GPU"
-        return _hidden(scene, summary, [seen("PATH", "has Slurm's sbatch")], ASK_SLURM, FOR_ANOTHER_CARD, sure=False)
+        return _hidden(view, summary, [seen("PATH", "has Slurm's sbatch")], ASK_SLURM, FOR_ANOTHER_CARD, sure=False)
     return None
 
 
-def _by_a_container(scene: Scene) -> Finding | None:
-    kind = scene.host.container
-    host_has_none = scene.kernel.bus is not None and not (scene.on_bus or scene.kernel.version or scene.host.wsl)
-    if not kind or scene.host.colab or (host_has_none and not scene.managed):
+def _by_a_container(view: MachineView) -> Finding | None:
+    kind = view.host.container
+    host_has_none = view.kernel.bus is not None and not (view.on_bus or view.kernel.version or view.host.wsl)
+    if not kind or view.host.colab or (host_has_none and not view.managed):
         return None
-    if scene.managed and scene.cuda.load_error:
-        evidence = [scene.variable("NVIDIA_DRIVER_CAPABILITIES")]
+    if view.managed and view.cuda.load_error:
+        evidence = [view.variable("NVIDIA_DRIVER_CAPABILITIES")]
         fix = Rerun("Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility in its environment.")
-        return _hidden(scene, "the container was given nvidia-smi, but not the driver's CUDA library", evidence, fix)
-    has_card = any(re.search(r"\d$|dxg|nvmap", file.path) for file in scene.kernel.device_files)
-    if scene.managed or (has_card and not scene.cuda.load_error):
+        return _hidden(view, "the container was given nvidia-smi, but not the driver's CUDA library", evidence, fix)
+    has_card = any(re.search(r"\d$|dxg|nvmap", file.path) for file in view.kernel.device_files)
+    if view.managed or (has_card and not view.cuda.load_error):
         return None
-    evidence = [bus_line(device) for device in scene.on_bus[:1]]
-    evidence += [scene.variable("NVIDIA_VISIBLE_DEVICES")] if "NVIDIA_VISIBLE_DEVICES" in scene.variables else []
+    evidence = [bus_line(device) for device in view.on_bus[:1]]
+    evidence += [view.variable("NVIDIA_VISIBLE_DEVICES")] if "NVIDIA_VISIBLE_DEVICES" in view.variables else []
     fix = GIVE_THE_GPUS.get(kind, Rerun("Start the container with the GPUs, and the driver's libraries."))
     summary = MESSAGES["container-without-gpu"].summary
     summary = "the container has the GPU's device files, but not the driver's libraries" if has_card else summary
-    return _hidden(scene, summary, evidence, fix, FOR_ANOTHER_CARD, sure=bool(scene.on_bus))
+    return _hidden(view, summary, evidence, fix, FOR_ANOTHER_CARD, sure=bool(view.on_bus))
 
 
-def no_gpu_here(scene: Scene) -> Finding | None:
-    if scene.host.system == "macOS":
-        summary, evidence = "macOS has no NVIDIA driver, and no CUDA", [scene.cuda_said]
+def no_gpu_here(view: MachineView) -> Finding | None:
+    if view.host.system == "macOS":
+        summary, evidence = "macOS has no NVIDIA driver, and no CUDA", [view.cuda_said]
         fix: Step = ChangeCode("Use the device 'mps' on Apple silicon, or else 'cpu'.")
     elif (
-        scene.kernel.bus is None
-        or scene.on_bus
-        or scene.managed
-        or scene.kernel.version
-        or scene.host.wsl
-        or "nvgpu" in scene.kernel.modules
+        view.kernel.bus is None
+        or view.on_bus
+        or view.managed
+        or view.kernel.version
+        or view.host.wsl
+        or "nvgpu" in view.kernel.modules
     ):
         return None
-    elif scene.machine.node and scene.advertised:
-        summary = f"{scheduler_of(scene.machine.node)} offers {gpus(scene.advertised)}, and the node has none"
-        evidence = [seen("PCI bus", "no NVIDIA GPU"), scene.cuda_said]
-        return scene.certain(Cause.GPU_NOT_DETECTED, summary, evidence)
+    elif view.machine.node and view.advertised:
+        summary = f"{scheduler_of(view.machine.node)} offers {gpus(view.advertised)}, and the node has none"
+        evidence = [seen("PCI bus", "no NVIDIA GPU"), view.cuda_said]
+        return view.certain(Cause.GPU_NOT_DETECTED, summary, evidence)
     else:
         summary = "this machine has no NVIDIA GPU, and so no driver"
-        evidence = [seen("PCI bus", "no NVIDIA GPU"), scene.cuda_said]
+        evidence = [seen("PCI bus", "no NVIDIA GPU"), view.cuda_said]
         fix = Advice(
             "Choose a GPU under Runtime > Change runtime type."
-            if scene.host.colab
+            if view.host.colab
             else "Installing a driver or CUDA will not help. If there should be a card, check that it is seated and "
             "powered, enabled in the firmware, or attached to this virtual machine."
         )
-    return scene.certain(Cause.DRIVER_MISSING, summary, evidence, [fix, FOR_ANOTHER_CARD])
+    return view.certain(Cause.DRIVER_MISSING, summary, evidence, [fix, FOR_ANOTHER_CARD])

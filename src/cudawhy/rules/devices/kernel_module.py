@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.machine_view import Scene, bus_line, seen
+from cudawhy.engine.machine_view import MachineView, bus_line, seen
 from cudawhy.engine.registry import CAUSES, MESSAGES
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Evidence, Finding
@@ -24,29 +24,29 @@ def _version_of(library: DriverLibrary) -> str:
     return number[1] if number else ""
 
 
-def versions_differ(scene: Scene) -> Finding | None:
+def versions_differ(view: MachineView) -> Finding | None:
     """Only where a library refuses: cuda-compat is another version than the module by design."""
-    if scene.cuda.status in _CUDA_MISMATCHES:
-        library, said = scene.cuda, scene.cuda_said
-    elif scene.nvml.status == NvmlError.LIB_RM_VERSION_MISMATCH:
-        library, said = scene.nvml, scene.nvml_said
+    if view.cuda.status in _CUDA_MISMATCHES:
+        library, said = view.cuda, view.cuda_said
+    elif view.nvml.status == NvmlError.LIB_RM_VERSION_MISMATCH:
+        library, said = view.nvml, view.nvml_said
     else:
         return None
-    module, number = scene.kernel.version, _version_of(library)
+    module, number = view.kernel.version, _version_of(library)
     evidence = [said, seen(library.path, "is the library that loads")]
     evidence += [seen("/proc/driver/nvidia/version", f"kernel module {module}")] if module else []
     summary = MESSAGES["driver-mismatch"].summary
     if module and number:
         summary = f"the loaded kernel module is driver {module}, and the driver's library is {number}"
-    if scene.usable:
+    if view.usable:
         summary += ". CUDA starts, but nvidia-smi and NCCL do not"
     folder, fix = folder_of(library.path), None
-    entries = scene.library_path
+    entries = view.library_path
     # The folder may be reached through a link, as /usr/local/cuda is.
     entry = next((one for one in entries if one.rstrip("/") == folder or ("compat" in one and "compat" in folder)), "")
-    if entry and scene.nvml.status != NvmlError.LIB_RM_VERSION_MISMATCH:
-        fix = [scene.without_entry("LD_LIBRARY_PATH", entry)]
-        evidence.append(scene.variable("LD_LIBRARY_PATH"))
+    if entry and view.nvml.status != NvmlError.LIB_RM_VERSION_MISMATCH:
+        fix = [view.without_entry("LD_LIBRARY_PATH", entry)]
+        evidence.append(view.variable("LD_LIBRARY_PATH"))
     elif "compat" in folder:
         fix = [
             Install(
@@ -54,14 +54,14 @@ def versions_differ(scene: Scene) -> Finding | None:
                 "sudo apt purge 'cuda-compat-*'",
             )
         ]
-    return scene.certain(Cause.DRIVER_LIBRARY_MISMATCH, summary, evidence, fix)
+    return view.certain(Cause.DRIVER_LIBRARY_MISMATCH, summary, evidence, fix)
 
 
-def module_not_loaded(scene: Scene) -> Finding | None:
-    kernel, cards = scene.kernel, scene.on_bus
-    if not cards or scene.managed or any(card.driver == "nvidia" for card in cards):
+def module_not_loaded(view: MachineView) -> Finding | None:
+    kernel, cards = view.kernel, view.on_bus
+    if not cards or view.managed or any(card.driver == "nvidia" for card in cards):
         return None
-    evidence = [*map(bus_line, cards[:2]), scene.cuda_said]
+    evidence = [*map(bus_line, cards[:2]), view.cuda_said]
     if all(card.driver in ("vfio-pci", "pci-stub") for card in cards):
         fix: list[Step] = [
             OperateNode(
@@ -70,44 +70,44 @@ def module_not_loaded(scene: Scene) -> Finding | None:
             )
         ]
         summary = "the GPU is set aside for a virtual machine"
-        return scene.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
+        return view.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
     if "bbswitch" in kernel.modules and not all(card.answers for card in cards):
         fix = [
             OperateNode(
                 "Switch it on, and load the driver.", "echo ON | sudo tee /proc/acpi/bbswitch && sudo modprobe nvidia"
             )
         ]
-        return scene.likely(Cause.GPU_HIDDEN, "bbswitch has switched the card off", evidence, fix)
-    return _without_a_driver(evidence, scene)
+        return view.likely(Cause.GPU_HIDDEN, "bbswitch has switched the card off", evidence, fix)
+    return _without_a_driver(evidence, view)
 
 
-def _without_a_driver(evidence: list[Evidence], scene: Scene) -> Finding | None:
-    kernel, cards = scene.kernel, scene.on_bus
-    install = [step for step in CAUSES[Cause.DRIVER_MISSING].fix if step is not FIND_THE_CARD] + _which_driver(scene)
+def _without_a_driver(evidence: list[Evidence], view: MachineView) -> Finding | None:
+    kernel, cards = view.kernel, view.on_bus
+    install = [step for step in CAUSES[Cause.DRIVER_MISSING].fix if step is not FIND_THE_CARD] + _which_driver(view)
     if kernel.module_built and kernel.secure_boot and not kernel.version:  # nouveau may have stepped in
         evidence.append(seen("EFI", "Secure Boot is on"))
         summary = "the driver is installed but not loaded, and Secure Boot refuses a module whose key it does not know"
         next_step = "Run `sudo modprobe nvidia`. 'Key was rejected by service' confirms it."
         fix = list(MESSAGES["module-refused"].fix)
-        return scene.likely(Cause.DRIVER_MISSING, summary, evidence, fix, next_step)
+        return view.likely(Cause.DRIVER_MISSING, summary, evidence, fix, next_step)
     if any(card.driver == "nouveau" for card in cards):
         block = OperateNode("Keep nouveau from loading, and reboot. On Debian and Ubuntu:", _BLOCK_NOUVEAU)
         fix = [block] if kernel.module_built else [*install, block]
         summary = "the card is run by nouveau, the open driver that has no CUDA"
-        return scene.certain(Cause.DRIVER_MISSING, summary, evidence, None if scene.host.container else fix)
+        return view.certain(Cause.DRIVER_MISSING, summary, evidence, None if view.host.container else fix)
     if kernel.version or "nvidia" in kernel.modules:
         return None
     summary = "the machine has an NVIDIA GPU, and no driver is running"
     if kernel.module_built:
         summary = "the driver is installed, and its kernel module is not loaded"
         install = [OperateNode("Load it. If that fails, its message says why.", "sudo modprobe nvidia")]
-    elif kernel.module_built is False and not scene.cuda.load_error:
-        summary = f"the driver has no module for the running kernel, {scene.host.kernel}, as after a kernel update"
-    return scene.certain(Cause.DRIVER_MISSING, summary, evidence, install)
+    elif kernel.module_built is False and not view.cuda.load_error:
+        summary = f"the driver has no module for the running kernel, {view.host.kernel}, as after a kernel update"
+    return view.certain(Cause.DRIVER_MISSING, summary, evidence, install)
 
 
-def _which_driver(scene: Scene) -> list[Step]:
-    drivers, cards = scene.setup.drivers, scene.setup.capabilities
+def _which_driver(view: MachineView) -> list[Step]:
+    drivers, cards = view.setup.drivers, view.setup.capabilities
     if drivers.last is not None and not drivers.empty:
         return [Advice(f"Choose a driver no later than {drivers.last}, which is the last to run this card.")]
     if cards and cards[-1] >= FIRST_WITHOUT_CLOSED_MODULE:

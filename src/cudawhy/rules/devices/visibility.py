@@ -1,6 +1,6 @@
 """Why a process sees no GPU."""
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Priority, Stage, Trait
 from cudawhy.engine.registry import add_cause, add_clue, add_fault, add_symptom, explains
 from cudawhy.model.cause import Cause
@@ -172,47 +172,47 @@ add_clue(
 )
 
 
-def _hidden_by_variable(case: Case, signals: list[Signal]) -> list[Finding]:
-    count = case.setup.version(Topic.GPU_COUNT)
-    for setting in case.setup.all(Topic.VISIBLE_DEVICES):
+def _hidden_by_variable(context: Context, signals: list[Signal]) -> list[Finding]:
+    count = context.setup.version(Topic.GPU_COUNT)
+    for setting in context.setup.all(Topic.VISIBLE_DEVICES):
         devices = setting.value.strip("'\"")
         first = devices.split(",")[0]
         if first in ("", "-1") or (count and count[0] and first.isdecimal() and int(first[:9]) >= count[0]):
             summary = f"CUDA_VISIBLE_DEVICES={devices or '(empty)'} hides every GPU"
-            return case.likely([Cause.GPU_HIDDEN], summary, signals, [setting.origin])
+            return context.likely([Cause.GPU_HIDDEN], summary, signals, [setting.origin])
     return []
 
 
 @explains("cuda-unavailable", "no-device", "no-driver", "reports-no-cuda")
-def no_gpu_in_sight(signals: list[Signal], case: Case) -> list[Finding] | None:
-    setup = case.setup
+def no_gpu_in_sight(signals: list[Signal], context: Context) -> list[Finding] | None:
+    setup = context.setup
     may_lack_cuda = signals[0].key in ("cuda-unavailable", "reports-no-cuda")
     if may_lack_cuda and (setup.cpu_build or setup.mentions("macOS")):
-        return torch_says_it_has_no_cuda(signals, case)
+        return torch_says_it_has_no_cuda(signals, context)
     if found := (
-        case.explained_by(signals, Stage.CARDS)
-        or _hidden_by_variable(case, signals)
-        or case.explained_by(signals, Stage.CARD_AND_DRIVER)
-        or _driver_too_old(signals, case)
+        context.explained_by(signals, Stage.CARDS)
+        or _hidden_by_variable(context, signals)
+        or context.explained_by(signals, Stage.CARD_AND_DRIVER)
+        or _driver_too_old(signals, context)
     ):
         return found
     if setup.platform is Platform.CONTAINER:
         causes = [Cause.GPU_HIDDEN, Cause.DRIVER_MISSING, Cause.DRIVER_STATE_BROKEN]
         summary = "the container does not seem to have been given the GPU"
-        return case.likely(causes, summary, signals)
+        return context.likely(causes, summary, signals)
     if may_lack_cuda and not setup.torch_cuda:
         causes = [Cause.CPU_ONLY_BUILD, Cause.GPU_HIDDEN, Cause.DRIVER_MISSING, Cause.DRIVER_TOO_OLD]
         fix = [_FIND_OUT_WHY] if signals[0].key == "reports-no-cuda" else None
-        return case.candidates(causes, signals, summary="torch sees no GPU", fix=fix)
-    if found := card_outside_build(signals, case):
+        return context.candidates(causes, signals, summary="torch sees no GPU", fix=fix)
+    if found := card_outside_build(signals, context):
         return found
     if setup.all(Topic.DRIVER):
         causes = [Cause.GPU_HIDDEN, Cause.DRIVER_STATE_BROKEN, Cause.DRIVER_LIBRARY_MISMATCH]
         summary = "a driver is installed, and torch sees no GPU"
-        return case.candidates(causes, signals, summary=summary, facts=setup.origins(Topic.DRIVER))
+        return context.candidates(causes, signals, summary=summary, facts=setup.origins(Topic.DRIVER))
     causes = [Cause.DRIVER_MISSING, Cause.GPU_HIDDEN, Cause.DRIVER_TOO_OLD]
-    return case.candidates(causes, signals, summary="torch has CUDA, and sees no GPU") if may_lack_cuda else None
+    return context.candidates(causes, signals, summary="torch has CUDA, and sees no GPU") if may_lack_cuda else None
 
 
-def _driver_too_old(signals: list[Signal], case: Case) -> list[Finding]:
-    return case.explained_by(signals, Stage.DRIVER_AND_BUILD, proven=bool(case.setup.torch_cuda))
+def _driver_too_old(signals: list[Signal], context: Context) -> list[Finding]:
+    return context.explained_by(signals, Stage.DRIVER_AND_BUILD, proven=bool(context.setup.torch_cuda))

@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case, signal_evidence
+from cudawhy.engine.context import Context, signal_evidence
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import MESSAGES, add_cause, add_fault, add_harmless, add_symptom, explains
 from cudawhy.model.cause import Cause
@@ -71,13 +71,13 @@ add_harmless(
 
 
 @explains("companion-abi")
-def torchvision_for_another_torch(signals: list[Signal], case: Case) -> list[Finding]:
-    setup = case.setup
+def torchvision_for_another_torch(signals: list[Signal], context: Context) -> list[Finding]:
+    setup = context.setup
     vision = setup.package("torchvision")
     release = re.search(r"\d[\d.]*", vision.value) if vision else None
     partners = {build.torch[:2] for build in builds() if release and version(build.torchvision) == version(release[0])}
     fix, facts = (
-        rebuild_steps(case, "torchvision"),
+        rebuild_steps(context, "torchvision"),
         [*setup.origins(Topic.TORCH), *([vision.origin] if vision else [])],
     )
     if release and partners and setup.torch and setup.torch[:2] not in partners:
@@ -85,23 +85,25 @@ def torchvision_for_another_torch(signals: list[Signal], case: Case) -> list[Fin
             f"torchvision {release[0]} was built for torch {dotted(max(partners))}, and torch {setup.torch_name} is "
             "installed"
         )
-        return case.certain(Cause.EXTENSION_ABI_MISMATCH, summary, signals, facts, fix)
+        return context.certain(Cause.EXTENSION_ABI_MISMATCH, summary, signals, facts, fix)
     causes = [Cause.EXTENSION_ABI_MISMATCH, Cause.TOOLKIT_MISMATCH, Cause.CPU_ONLY_BUILD]
-    return case.likely(causes, "torchvision was built for another torch", signals, facts, fix)
+    return context.likely(causes, "torchvision was built for another torch", signals, facts, fix)
 
 
 @explains("extension-not-loaded")
-def warned_of_earlier(signals: list[Signal], case: Case) -> list[Finding] | None:
+def warned_of_earlier(signals: list[Signal], context: Context) -> list[Finding] | None:
     """Packages catch the loader's error with a warning, and fail when the operator is first used."""
     for key, join in (("undefined-symbol", whose_symbol), ("library-not-found", whose_library)):
-        if found := join([signal for signal in case.survived if signal.key == key], case):
+        if found := join([signal for signal in context.survived if signal.key == key], context):
             first = found[0]
-            return case.likely(
+            return context.likely(
                 [first.cause], first.summary, (), [*first.evidence, *signal_evidence(signals)], first.fix
             )
     named = re.search(r"'_OpNamespace' '(\w+)'|from '(\w+)", signals[0].origin.text)
-    package = (named and (named[1] or named[2])) or importer_of(signals[0], case)
+    package = (named and (named[1] or named[2])) or importer_of(signals[0], context)
     if not package or package.startswith("_") or package == "torch" or not PLAIN_NAME.fullmatch(package):
         return None
     step = f"Import the compiled module by itself, as in `python -c 'import torch, {package}._C'`, and pass that error."
-    return case.candidates(MESSAGES[signals[0].key].causes, signals, fix=rebuild_steps(case, package), next_step=step)
+    return context.candidates(
+        MESSAGES[signals[0].key].causes, signals, fix=rebuild_steps(context, package), next_step=step
+    )

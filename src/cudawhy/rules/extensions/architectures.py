@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import add_cause, add_fault, explains
@@ -81,22 +81,22 @@ add_fault(
 )
 
 
-def _raised_by_extension(signal: Signal, case: Case) -> bool:
-    frame = innermost(case.traceback_for(signal))
+def _raised_by_extension(signal: Signal, context: Context) -> bool:
+    frame = innermost(context.traceback_for(signal))
     words = f"{signal.origin.text} {signal.values.get('around', '')}"
     if _EXTENSION_WORDING.search(words) and not _TORCH_WORDING.search(words):
         return True
     if "torch/_ops.py" in frame:
-        frame = innermost(case.traceback_for(signal), 2)
+        frame = innermost(context.traceback_for(signal), 2)
     return bool(_EXTENSION_PACKAGE.search(frame) or _EXTENSION_CALL.search(frame.replace("torch._c.", "")))
 
 
 @explains("no-kernel-image")
-def no_code_for_the_card(signals: list[Signal], case: Case) -> list[Finding] | None:
-    setup = case.setup
-    if case.having("card-not-in-build", "card-below-build", "card-above-build") and not warning_is_needless(case):
+def no_code_for_the_card(signals: list[Signal], context: Context) -> list[Finding] | None:
+    setup = context.setup
+    if context.having("card-not-in-build", "card-below-build", "card-above-build") and not warning_is_needless(context):
         return []
-    if found := card_outside_build(signals, case):
+    if found := card_outside_build(signals, context):
         return found
     cards = setup.capabilities
     archs, ptx = setup.architectures(Topic.EXTENSION_ARCHS)
@@ -104,19 +104,21 @@ def no_code_for_the_card(signals: list[Signal], case: Case) -> list[Finding] | N
         summary = (
             f"the extension was compiled for {listed(archs or ptx)}, which cannot run on {setup.describe(lacking[0])}"
         )
-        return [_rebuild(case, signals, Confidence.CERTAIN, summary, lacking[0], setup.origins(Topic.EXTENSION_ARCHS))]
-    ages = by_age(case)[: 1 if cards else 2]
-    if _torch_runs(setup) or _raised_by_extension(signals[0], case):
+        return [
+            _rebuild(context, signals, Confidence.CERTAIN, summary, lacking[0], setup.origins(Topic.EXTENSION_ARCHS))
+        ]
+    ages = by_age(context)[: 1 if cards else 2]
+    if _torch_runs(setup) or _raised_by_extension(signals[0], context):
         summary = f"a compiled extension has no code for {setup.describe(cards[0]) if cards else 'this card'}"
         first = _rebuild(
-            case, signals, Confidence.LIKELY, summary, cards[0] if cards else None, setup.origins(Topic.TORCH)
+            context, signals, Confidence.LIKELY, summary, cards[0] if cards else None, setup.origins(Topic.TORCH)
         )
-        return [first, *case.suspects(ages, signals)]
+        return [first, *context.suspects(ages, signals)]
     causes = [*ages, Cause.EXTENSION_ARCH_MISMATCH]
     if not cards:
-        return case.candidates(causes, signals)
+        return context.candidates(causes, signals)
     summary = f"this torch seems to have no code for {setup.describe(cards[0])}"
-    return case.likely(causes, summary, signals, setup.card_origins, replace_torch(case.setup))
+    return context.likely(causes, summary, signals, setup.card_origins, replace_torch(context.setup))
 
 
 def _torch_runs(setup: Setup) -> bool:
@@ -125,11 +127,16 @@ def _torch_runs(setup: Setup) -> bool:
 
 
 def _rebuild(
-    case: Case, signals: list[Signal], confidence: Confidence, summary: str, card: Version | None, facts: list[Origin]
+    context: Context,
+    signals: list[Signal],
+    confidence: Confidence,
+    summary: str,
+    card: Version | None,
+    facts: list[Origin],
 ) -> Finding:
-    setup = case.setup
+    setup = context.setup
     if card is None:
-        return case.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, signals)
+        return context.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, signals)
     targets = ";".join(dotted(chip) for chip in setup.capabilities)
     first, last = first_toolkit_for(card), last_toolkit_for(card)
     toolkit = ""
@@ -154,4 +161,6 @@ def _rebuild(
                 "says what the driver could run."
             )
         )
-    return case.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, signals, [*facts, *setup.card_origins], fix)
+    return context.finding(
+        Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, signals, [*facts, *setup.card_origins], fix
+    )

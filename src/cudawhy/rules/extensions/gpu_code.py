@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cudawhy.engine.add_ons import AddOn, AddOns, is_foreign, variants_of
 from cudawhy.engine.entries import Stage
-from cudawhy.engine.machine_view import Scene, seen
+from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.registry import rule
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding
@@ -77,35 +77,35 @@ def code_line(binary: Binary) -> Evidence:
 
 
 @rule(Stage.GPU_CODE)
-def code_for_the_cards(scene: Scene, add_ons: AddOns) -> Iterator[Result]:
+def code_for_the_cards(view: MachineView, add_ons: AddOns) -> Iterator[Result]:
     for add_on in add_ons:
         binaries = [binary for binary in add_on.binaries if binary.code]
-        results = (_judged(add_on, binaries, card, scene) for card in scene.setup.capabilities if binaries)
+        results = (_judged(add_on, binaries, card, view) for card in view.setup.capabilities if binaries)
         yield from sorted(filter(None, results), key=lambda result: not isinstance(result, Finding))[:1]
-    for binary in scene.machine.binaries:
-        cards = [card for card in scene.setup.capabilities if binary.code and _has_nothing(binary, card)]
-        if cards and is_foreign(binary, scene.machine) and binary.place == "project":
+    for binary in view.machine.binaries:
+        cards = [card for card in view.setup.capabilities if binary.code and _has_nothing(binary, card)]
+        if cards and is_foreign(binary, view.machine) and binary.place == "project":
             yield Note(f"{binary.path} has no code for {sm(cards[0])}, but it is for another system or Python.")
 
 
-def _judged(add_on: AddOn, binaries: Sequence[Binary], card: Version, scene: Scene) -> Result | None:
+def _judged(add_on: AddOn, binaries: Sequence[Binary], card: Version, view: MachineView) -> Result | None:
     working = [binary for binary in binaries if not _fails(binary, card)]
     failing = [one for one in binaries if not any(other in working for other in variants_of(one, binaries))]
     if working or add_on.name in OPTIONAL_KERNELS:
         failing = [binary for binary in failing if not _is_an_extra(binary, card, add_on)]
     if failing:
-        finding: Finding | None = _without_code(add_on, failing, card, scene)
+        finding: Finding | None = _without_code(add_on, failing, card, view)
         optional = False
     else:
-        finding = ptx_too_new([one for one in working if variants_of(one, binaries) == [one]], card, scene, add_on)
+        finding = ptx_too_new([one for one in working if variants_of(one, binaries) == [one]], card, view, add_on)
         optional = not all(_has_only_ptx(binary, card) for binary in working)
     if finding and add_on.from_an_index and (optional or add_on.came_along):
         return Note(f"Only if your program uses it: {finding.summary}.")
     return finding and replace(finding, subjects=(add_on.name,))
 
 
-def _without_code(add_on: AddOn, failing: Sequence[Binary], card: Version, scene: Scene) -> Finding:
-    setup, first = scene.setup, failing[0]
+def _without_code(add_on: AddOn, failing: Sequence[Binary], card: Version, view: MachineView) -> Finding:
+    setup, first = view.setup, failing[0]
     one_chip_each = all(len(named.capabilities) == 1 for named in setup.cards)
     certain = first.place != "cache" and _has_nothing(first, card) and one_chip_each
     names = list(dict.fromkeys(file_name(binary.path) for binary in failing))
@@ -113,15 +113,15 @@ def _without_code(add_on: AddOn, failing: Sequence[Binary], card: Version, scene
         f"{'has' if len(names) == 1 else 'have'} {'no code' if _has_nothing(first, card) else 'kernels with no code'}"
     )
     summary = f"{some(names, 2)}{add_on.of} {lack} for {setup.describe(card)}"
-    evidence = [*map(code_line, failing[:_MAX_FILES_SHOWN]), *scene.lines_on(Topic.GPU)]
-    fix = rebuilding(add_on, first, scene)
+    evidence = [*map(code_line, failing[:_MAX_FILES_SHOWN]), *view.lines_on(Topic.GPU)]
+    fix = rebuilding(add_on, first, view)
     if all(target.arch > card for binary in failing for target in usual_targets(binary)) and add_on.from_an_index:
         fix.insert(
             0, Install(f"{add_on.name} may need a newer card. If its documents say so, uninstall it or turn it off.")
         )
     confidence = Confidence.CERTAIN if certain else Confidence.LIKELY
     next_step = None if certain else "Run the part of your program that uses it. 'No kernel image' confirms this."
-    return scene.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, evidence, fix, next_step)
+    return view.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, evidence, fix, next_step)
 
 
 def _has_only_ptx(binary: Binary, card: Version) -> bool:
@@ -137,31 +137,33 @@ def _is_an_extra(binary: Binary, card: Version, add_on: AddOn) -> bool:
     return add_on.from_an_index and (tuned or add_on.name in OPTIONAL_KERNELS)
 
 
-def ptx_too_new(binaries: Sequence[Binary], card: Version, scene: Scene, add_on: AddOn | None = None) -> Finding | None:
+def ptx_too_new(
+    binaries: Sequence[Binary], card: Version, view: MachineView, add_on: AddOn | None = None
+) -> Finding | None:
     """Unlike machine code, PTX needs a driver as new as the toolkit that wrote it."""
-    setup = scene.setup
+    setup = view.setup
     for binary in binaries:
         needed = cuda_for_ptx(version(binary.ptx_isa))
         toolkit = min((kit for kit in toolkits().values() if kit.cuda >= needed), default=None)
         if not (_has_only_ptx(binary, card) and needed and toolkit):
             continue
         first = toolkit.driver[setup.system][:1]
-        if scene.setup.served_cuda < needed if scene.setup.served_cuda else setup.driver and setup.driver[:1] < first:
+        if view.setup.served_cuda < needed if view.setup.served_cuda else setup.driver and setup.driver[:1] < first:
             summary = (
                 f"{file_name(binary.path)} has only PTX for {setup.describe(card)}, written by CUDA "
                 f"{dotted(toolkit.cuda)}, which {setup.driver_name} cannot compile"
             )
-            fix = rebuilding(add_on, binary, scene) if add_on else []
+            fix = rebuilding(add_on, binary, view) if add_on else []
             fix.append(driver_step(setup.drivers._replace(first=first), setup, "Or " if fix else ""))
-            return scene.certain(Cause.DRIVER_TOO_OLD, summary, [code_line(binary)], fix)
+            return view.certain(Cause.DRIVER_TOO_OLD, summary, [code_line(binary)], fix)
     return None
 
 
-def nvidia_libraries_lacking(scene: Scene) -> Iterator[tuple[Binary, Version]]:
+def nvidia_libraries_lacking(view: MachineView) -> Iterator[tuple[Binary, Version]]:
     """As where cuDNN was upgraded past the last release for this card."""
-    loaded = {library.path for library in scene.machine.libraries}
-    for binary in scene.machine.binaries:
+    loaded = {library.path for library in view.machine.libraries}
+    for binary in view.machine.binaries:
         if binary.path in loaded and NVIDIA_FILE.fullmatch(file_name(binary.path)) and stem_of(binary.path) in _CORE:
             yield from (
-                (binary, card) for card in scene.setup.capabilities if binary.code and _has_nothing(binary, card)
+                (binary, card) for card in view.setup.capabilities if binary.code and _has_nothing(binary, card)
             )

@@ -1,6 +1,6 @@
 """A C++ compiler that does not suit the toolkit or torch."""
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.registry import add_cause, add_fault, explains
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
@@ -97,12 +97,12 @@ add_fault(
 
 
 @explains("host-compiler")
-def compiler_for_this_toolkit(signals: list[Signal], case: Case) -> list[Finding] | None:
-    toolkit = toolkits().get(case.setup.version(Topic.TOOLKIT))
+def compiler_for_this_toolkit(signals: list[Signal], context: Context) -> list[Finding] | None:
+    toolkit = toolkits().get(context.setup.version(Topic.TOOLKIT))
     newest = signals[0].values.get("newest") or (toolkit and str(toolkit.newest_gcc))
-    if not newest or case.setup.platform is Platform.WINDOWS:
+    if not newest or context.setup.platform is Platform.WINDOWS:
         return None
-    install, variables = get_compiler(Compiler("gcc", version(newest)[:1]), case.setup)
+    install, variables = get_compiler(Compiler("gcc", version(newest)[:1]), context.setup)
     fix = [install, SetVariable("Select it, delete the build folder, and retry.", variables=variables)]
     summary = f"this CUDA toolkit does not support the C++ compiler: it takes gcc up to {newest}"
-    return case.certain(Cause.HOST_COMPILER_UNSUPPORTED, summary, signals, fix=fix)
+    return context.certain(Cause.HOST_COMPILER_UNSUPPORTED, summary, signals, fix=fix)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cudawhy.engine.add_ons import COMPANIONS, AddOn, AddOns, variants_of
 from cudawhy.engine.entries import Stage
-from cudawhy.engine.machine_view import Scene, seen
+from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.package_requirements import unmet
 from cudawhy.engine.registry import rule
 from cudawhy.engine.setup import Setup
@@ -40,12 +40,12 @@ def lack_line(lack: Lack) -> Evidence:
 
 
 @rule(Stage.EXTENSIONS)
-def built_for_this_torch(scene: Scene, add_ons: AddOns) -> Iterator[Result]:
-    if scene.torch is None:
+def built_for_this_torch(view: MachineView, add_ons: AddOns) -> Iterator[Result]:
+    if view.torch is None:
         return
-    judged = {add_on.name or add_on.binaries[0].path: (add_on, _will_not_load(add_on, scene)) for add_on in add_ons}
+    judged = {add_on.name or add_on.binaries[0].path: (add_on, _will_not_load(add_on, view)) for add_on in add_ons}
     for name in COMPANIONS:
-        if finding := _companion(name, scene, judged.pop(name, (None, None))[1]):
+        if finding := _companion(name, view, judged.pop(name, (None, None))[1]):
             yield replace(finding, subjects=(name,))
     for add_on, finding in judged.values():
         if finding:
@@ -53,7 +53,7 @@ def built_for_this_torch(scene: Scene, add_ons: AddOns) -> Iterator[Result]:
         elif (
             add_on.package
             and any(one.uses_torch for one in add_on.binaries)
-            and (pin := _other_release(add_on.package, scene))
+            and (pin := _other_release(add_on.package, view))
         ):
             yield Note(
                 f"{add_on.name} asks for {pin}. Its binaries find every symbol in this torch, but may misbehave."
@@ -70,7 +70,7 @@ def _lack_of(binary: Binary) -> Lack | None:
     return min(lacks, key=lambda lack: (not TORCH_OWN_FILE.fullmatch(lack.name), lack.kind == "library"), default=None)
 
 
-def _will_not_load(add_on: AddOn, scene: Scene) -> Finding | None:
+def _will_not_load(add_on: AddOn, view: MachineView) -> Finding | None:
     binaries = add_on.binaries
     failing = [
         (one, lack) for one in binaries if (lack := _lack_of(one)) and all(map(_lack_of, variants_of(one, binaries)))
@@ -78,14 +78,14 @@ def _will_not_load(add_on: AddOn, scene: Scene) -> Finding | None:
     if not failing:
         return None
     binary, lack = failing[0]
-    cause, summary, fix = _reading_of(lack, f"{file_name(binary.path)}{add_on.of}", scene.setup)
+    cause, summary, fix = _reading_of(lack, f"{file_name(binary.path)}{add_on.of}", view.setup)
     # torch may notice by itself that a cached build is stale, and an extension may load a CUDA library of its own.
     sure = binary.place != "cache" and cause not in (Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING)
-    fix = rebuilding(add_on, binary, scene) if fix is None else fix
-    evidence = [*(lack_line(one) for _, one in failing[:_MAX_FILES_SHOWN]), *scene.lines_on(Topic.TORCH)]
+    fix = rebuilding(add_on, binary, view) if fix is None else fix
+    evidence = [*(lack_line(one) for _, one in failing[:_MAX_FILES_SHOWN]), *view.lines_on(Topic.TORCH)]
     next_step = None if sure else "Import torch and then the extension. An ImportError that names this confirms it."
-    finding = scene.finding(cause, Confidence.CERTAIN if sure else Confidence.LIKELY, summary, evidence, fix, next_step)
-    return as_legacy(finding, binary, lack, scene)
+    finding = view.finding(cause, Confidence.CERTAIN if sure else Confidence.LIKELY, summary, evidence, fix, next_step)
+    return as_legacy(finding, binary, lack, view)
 
 
 def _reading_of(lack: Lack, who: str, setup: Setup) -> tuple[Cause, str, Sequence[Step] | None]:
@@ -114,34 +114,34 @@ def _reading_of(lack: Lack, who: str, setup: Setup) -> tuple[Cause, str, Sequenc
     )
 
 
-def _other_release(package: Package, scene: Scene) -> str:
+def _other_release(package: Package, view: MachineView) -> str:
     """Its pin, where that asks for another minor release. torch keeps its binary interface within one."""
-    for _, pin in unmet(package, {"torch": scene.setup.torch_name.partition("+")[0]}, scene.machine):
-        if version(pin.lstrip("=~"))[:2] != scene.setup.torch[:2]:
+    for _, pin in unmet(package, {"torch": view.setup.torch_name.partition("+")[0]}, view.machine):
+        if version(pin.lstrip("=~"))[:2] != view.setup.torch[:2]:
             return f"torch{pin}"
     return ""
 
 
-def _companion(name: str, scene: Scene, unloadable: Finding | None) -> Finding | None:
-    module, package, setup = scene.machine.module(name), scene.machine.package(name), scene.setup
+def _companion(name: str, view: MachineView, unloadable: Finding | None) -> Finding | None:
+    module, package, setup = view.machine.module(name), view.machine.package(name), view.setup
     if module is None:
         return unloadable
-    evidence = [seen(module.folder, f"{name} {module.version}"), *scene.lines_on(Topic.TORCH)]
-    fix, tag = rebuild_steps(scene.case, name), module.version.partition("+")[2]
+    evidence = [seen(module.folder, f"{name} {module.version}"), *view.lines_on(Topic.TORCH)]
+    fix, tag = rebuild_steps(view.context, name), module.version.partition("+")[2]
     cuda, own = capability(tag) if re.fullmatch(r"cu\d+", tag) else (), setup.torch_cuda
-    pin = _other_release(package, scene) if package else ""
+    pin = _other_release(package, view) if package else ""
     if pin:
         summary = f"{name} {module.version} was built for {pin}, and torch {setup.torch_name} is installed"
         proof = [*evidence, *(unloadable.evidence[:1] if unloadable else ())]
         confidence = Confidence.CERTAIN if unloadable else Confidence.LIKELY
-        return scene.finding(Cause.EXTENSION_ABI_MISMATCH, confidence, summary, proof, fix)
+        return view.finding(Cause.EXTENSION_ABI_MISMATCH, confidence, summary, proof, fix)
     if cuda and own and (cuda[0] != own[0] or (cuda != own and _refuses_another_minor(name, version(module.version)))):
         summary = f"{name} was built with CUDA {dotted(cuda)}, and torch with CUDA {dotted(own)}, so it refuses to load"
-        return scene.certain(Cause.TOOLKIT_MISMATCH, summary, evidence, fix)
+        return view.certain(Cause.TOOLKIT_MISMATCH, summary, evidence, fix)
     if tag == "cpu" and own and not unloadable:
         operators = "nms and roi_align" if name == "torchvision" else "rnnt_loss"
         summary = f"{name} {module.version} was built without CUDA, so operators such as {operators} fail on the GPU"
-        return scene.likely(Cause.CPU_ONLY_BUILD, summary, evidence, fix, "Call one on a CUDA tensor.")
+        return view.likely(Cause.CPU_ONLY_BUILD, summary, evidence, fix, "Call one on a CUDA tensor.")
     return unloadable
 
 

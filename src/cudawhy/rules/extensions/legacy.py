@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import add_cause, add_fault, explains
 from cudawhy.engine.setup import Setup
@@ -98,11 +98,11 @@ def _old_stack(interface: Interface, setup: Setup) -> Step:
 
 
 @explains("legacy-ffi", "legacy-api")
-def port_or_go_back(signals: list[Signal], case: Case) -> list[Finding] | None:
-    every = case.having("legacy-ffi", "legacy-api")
+def port_or_go_back(signals: list[Signal], context: Context) -> list[Finding] | None:
+    every = context.having("legacy-ffi", "legacy-api")
     lines = [signal.origin.text for signal in every]
-    frames = [frame.file for signal in every if (trace := case.traceback_for(signal)) for frame in trace.frames]
-    interface = oldest_interface(" ".join([*lines, *["torch.utils.ffi"] * bool(case.having("legacy-ffi"))]))
-    (plain, *_) = case.as_catalogued(signals)
-    fix = legacy_steps(interface, [*frames, *(line.partition(" ")[0] for line in lines)], case.setup)
-    return case.certain(Cause.LEGACY_EXTENSION_API, plain.summary, signals, fix=fix)
+    frames = [frame.file for signal in every if (trace := context.traceback_for(signal)) for frame in trace.frames]
+    interface = oldest_interface(" ".join([*lines, *["torch.utils.ffi"] * bool(context.having("legacy-ffi"))]))
+    (plain, *_) = context.as_catalogued(signals)
+    fix = legacy_steps(interface, [*frames, *(line.partition(" ")[0] for line in lines)], context.setup)
+    return context.certain(Cause.LEGACY_EXTENSION_API, plain.summary, signals, fix=fix)

@@ -3,7 +3,7 @@
 import re
 
 from cudawhy.engine.add_ons import COMPANIONS, AddOn
-from cudawhy.engine.machine_view import Scene
+from cudawhy.engine.machine_view import MachineView
 from cudawhy.model.machine import Binary, Package
 from cudawhy.model.steps import Install, Platform, SetVariable, Step
 from cudawhy.repair.toolchain_steps import conda_toolkit_command, get_toolkit, toolkit_steps
@@ -16,50 +16,50 @@ from cudawhy.tables.toolkits import toolkits
 _REINSTALL = "{pip} install --force-reinstall --no-deps --no-cache-dir --no-build-isolation"
 
 
-def rebuilding(add_on: AddOn, binary: Binary, scene: Scene) -> list[Step]:
+def rebuilding(add_on: AddOn, binary: Binary, view: MachineView) -> list[Step]:
     package = add_on.package
-    if add_on.name in COMPANIONS and (steps := rebuild_steps(scene.case, add_on.name)):
+    if add_on.name in COMPANIONS and (steps := rebuild_steps(view.context, add_on.name)):
         return steps
     if binary.place == "cache":
-        steps = _from_the_cache(binary, scene)
+        steps = _from_the_cache(binary, view)
     elif binary.build_file:
-        steps = _in_the_project(binary, scene)
+        steps = _in_the_project(binary, view)
     elif package and package.installer == "conda":
-        command = f"conda update {scene.setup.shell.word(package.name)}"
+        command = f"conda update {view.setup.shell.word(package.name)}"
         return [Install(f"Take a build of {package.name} for this card and this torch.", command)]
     elif package and not (package.installer or package.source):
         # `setup.py install` leaves no trace of its source, and the same name on PyPI may be a stranger's.
         text = f"In the folder that {package.name} was built from, delete build/ and rebuild it."
-        steps = [_compile(text, f"{_REINSTALL} .", scene)]
+        steps = [_compile(text, f"{_REINSTALL} .", view)]
     elif package and not binary.uses_torch and not package.source:
-        command = f"{{pip}} install --upgrade {scene.setup.shell.word(package.name)}"
+        command = f"{{pip}} install --upgrade {view.setup.shell.word(package.name)}"
         return [Install(f"Take a release of {package.name} that supports this card, or build it from source.", command)]
     elif package:
-        steps = _with_pip(package, scene)
+        steps = _with_pip(package, view)
     else:
-        text = f"Rebuild {file_name(binary.path)} from its source{_for_the_card(scene)}."
-        steps = [_compile(text + _fixed_flags(scene), None, scene)]
-    return [*_toolkit_first(binary, scene), *steps]
+        text = f"Rebuild {file_name(binary.path)} from its source{_for_the_card(view)}."
+        steps = [_compile(text + _fixed_flags(view), None, view)]
+    return [*_toolkit_first(binary, view), *steps]
 
 
-def _targets(scene: Scene) -> str:
+def _targets(view: MachineView) -> str:
     """torch refuses an architecture that its own CUDA does not know."""
-    toolkit = toolkits().get(scene.setup.torch_cuda)
-    cards = {(toolkit and target_for(card, toolkit)) or card for card in scene.setup.capabilities}
+    toolkit = toolkits().get(view.setup.torch_cuda)
+    cards = {(toolkit and target_for(card, toolkit)) or card for card in view.setup.capabilities}
     return ";".join(map(dotted, sorted(cards)))
 
 
-def _compile(text: str, command: str | None, scene: Scene, folder: str = "") -> Step:
-    targets = _targets(scene)
+def _compile(text: str, command: str | None, view: MachineView, folder: str = "") -> Step:
+    targets = _targets(view)
     return Install(text, command, variables={"TORCH_CUDA_ARCH_LIST": targets} if targets else {}, folder=folder)
 
 
-def _for_the_card(scene: Scene) -> str:
-    return f" for {', '.join(map(sm, scene.setup.capabilities))}" if scene.setup.capabilities else ""
+def _for_the_card(view: MachineView) -> str:
+    return f" for {', '.join(map(sm, view.setup.capabilities))}" if view.setup.capabilities else ""
 
 
-def _fixed_flags(scene: Scene) -> str:
-    cards = scene.setup.capabilities
+def _fixed_flags(view: MachineView) -> str:
+    cards = view.setup.capabilities
     return (
         f" Where the build passes a fixed -arch or -gencode to nvcc, change it to -arch={sm(cards[0])}."
         if cards
@@ -67,26 +67,26 @@ def _fixed_flags(scene: Scene) -> str:
     )
 
 
-def _toolkit_first(binary: Binary, scene: Scene) -> list[Step]:
-    needed = scene.setup.torch_cuda
-    found = scene.machine.toolchain.cuda.partition(".")[0]
+def _toolkit_first(binary: Binary, view: MachineView) -> list[Step]:
+    needed = view.setup.torch_cuda
+    found = view.machine.toolchain.cuda.partition(".")[0]
     if not (binary.code and binary.uses_torch and needed) or found == str(needed[0]):
         return []
-    if scene.setup.platform is not Platform.CONTAINER:
-        return toolkit_steps(needed, scene.setup, then="")
-    image, command = get_toolkit(needed, scene.setup), conda_toolkit_command(needed)
+    if view.setup.platform is not Platform.CONTAINER:
+        return toolkit_steps(needed, view.setup, then="")
+    image, command = get_toolkit(needed, view.setup), conda_toolkit_command(needed)
     return [Install(f"{image.text} Or add the toolkit here{', as with conda:' if command else '.'}", command)]
 
 
-def _with_pip(package: Package, scene: Scene) -> list[Step]:
-    word = scene.setup.shell.word
+def _with_pip(package: Package, view: MachineView) -> list[Step]:
+    word = view.setup.shell.word
     if package.source:
         what, origin = word(f"{package.name} @ {package.source}"), "from where it was installed"
     else:
         what = f"--no-binary {word(package.name)} {word(package.name + '==' + package.version.partition('+')[0])}"
         origin = "from its source, if it is the project of that name on PyPI"
-    text = f"Rebuild {package.name}{_for_the_card(scene)} {origin}."
-    steps = [_compile(text, f"{_REINSTALL} {what}", scene)]
+    text = f"Rebuild {package.name}{_for_the_card(view)} {origin}."
+    steps = [_compile(text, f"{_REINSTALL} {what}", view)]
     if package.folder:  # or setuptools finds its old objects up to date
         text = "Clear its old build. If it has no setup.py, delete its build folder instead."
         steps.insert(0, Install(text, "python setup.py clean --all", folder=package.folder))
@@ -97,9 +97,9 @@ def _with_pip(package: Package, scene: Scene) -> list[Step]:
     return steps
 
 
-def _in_the_project(binary: Binary, scene: Scene) -> list[Step]:
-    configure = f'cmake -B build "-DCMAKE_CUDA_ARCHITECTURES={_targets(scene).replace(".", "") or "native"}"'
-    then = ";" if scene.setup.shell.terminal.kind == "powershell" else " &&"
+def _in_the_project(binary: Binary, view: MachineView) -> list[Step]:
+    configure = f'cmake -B build "-DCMAKE_CUDA_ARCHITECTURES={_targets(view).replace(".", "") or "native"}"'
+    then = ";" if view.setup.shell.terminal.kind == "powershell" else " &&"
     command = {
         "setup.py": "python setup.py clean --all build_ext --inplace --force",
         "pyproject.toml": f"{_REINSTALL} -e .",
@@ -108,12 +108,12 @@ def _in_the_project(binary: Binary, scene: Scene) -> list[Step]:
         "Makefile": "make -B",
         "CMakeLists.txt": f"{configure}{then} cmake --build build --clean-first",
     }.get(file_name(binary.build_file))
-    text = f"Rebuild it{_for_the_card(scene)}.{_fixed_flags(scene) if binary.code else ''}"
-    return [_compile(text, command, scene, folder_of(binary.build_file))] if command else []
+    text = f"Rebuild it{_for_the_card(view)}.{_fixed_flags(view) if binary.code else ''}"
+    return [_compile(text, command, view, folder_of(binary.build_file))] if command else []
 
 
-def _from_the_cache(binary: Binary, scene: Scene) -> list[Step]:
-    folder, shell = folder_of(binary.path), scene.setup.shell
+def _from_the_cache(binary: Binary, view: MachineView) -> list[Step]:
+    folder, shell = folder_of(binary.path), view.setup.shell
     # torch gives each extension a folder of its own name. No other folder is offered for deletion.
     own = file_name(folder) == re.sub(r"(_v\d+)?\.\w+$", "", file_name(binary.path))
     remove = "Remove-Item -Recurse -LiteralPath" if shell.terminal.kind == "powershell" else "rm -r"
@@ -121,8 +121,8 @@ def _from_the_cache(binary: Binary, scene: Scene) -> list[Step]:
     steps: list[Step] = [
         Install("Delete the cached build. torch compiles it again when your program next loads it.", command)
     ]
-    if binary.code and (targets := _targets(scene)):
+    if binary.code and (targets := _targets(view)):
         steps.append(
-            SetVariable(f"Set this before that run.{_fixed_flags(scene)}", variables={"TORCH_CUDA_ARCH_LIST": targets})
+            SetVariable(f"Set this before that run.{_fixed_flags(view)}", variables={"TORCH_CUDA_ARCH_LIST": targets})
         )
     return steps

@@ -1,6 +1,6 @@
 """A CUDA toolkit that is missing, or that suits neither torch nor the card."""
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import add_cause, add_fault, add_harmless, explains
 from cudawhy.engine.setup import Setup
@@ -21,7 +21,7 @@ from cudawhy.model.steps import (
     SetVariable,
     Step,
 )
-from cudawhy.repair.build_choice import builds_that_run, plan_for, wish_of
+from cudawhy.repair.build_choice import builds_that_run, plan_for, wanted_by
 from cudawhy.repair.build_steps import build_steps, driver_change, install_command
 from cudawhy.repair.toolchain_steps import toolkit_steps
 from cudawhy.tables.compatibility import build_runs
@@ -148,14 +148,14 @@ add_harmless(
 
 
 @explains("compiler-lacks-architecture")
-def toolkit_lacks_the_card(signals: list[Signal], case: Case) -> list[Finding] | None:
-    card = capability(signals[0].values.get("arch", "")) or next(iter(case.setup.capabilities), ())
+def toolkit_lacks_the_card(signals: list[Signal], context: Context) -> list[Finding] | None:
+    card = capability(signals[0].values.get("arch", "")) or next(iter(context.setup.capabilities), ())
     if not card:
         return None
-    installed = toolkits().get(case.setup.version(Topic.TOOLKIT))
+    installed = toolkits().get(context.setup.version(Topic.TOOLKIT))
     first, last = first_toolkit_for(card), last_toolkit_for(card)
     dropped = card < installed.oldest_arch if installed else card < (7, 5)
-    facts = case.setup.origins(Topic.TOOLKIT)
+    facts = context.setup.origins(Topic.TOOLKIT)
     if not dropped:
         needed = f"CUDA {dotted(first)} or newer" if first else "the newest CUDA"
         fix: list[Step] = [
@@ -165,10 +165,10 @@ def toolkit_lacks_the_card(signals: list[Signal], case: Case) -> list[Finding] |
                 "nvcc --version",
             )
         ]
-        own = case.setup.torch_cuda
-        suits_torch = toolkit_steps(own, case.setup) if cuda_targets(own, card) else []
-        fix += with_a_torch_for_the_card(case.setup) or suits_torch
-        return case.likely([Cause.GPU_TOO_NEW], f"the compiler is too old to know {sm(card)}", signals, facts, fix)
+        own = context.setup.torch_cuda
+        suits_torch = toolkit_steps(own, context.setup) if cuda_targets(own, card) else []
+        fix += with_a_torch_for_the_card(context.setup) or suits_torch
+        return context.likely([Cause.GPU_TOO_NEW], f"the compiler is too old to know {sm(card)}", signals, facts, fix)
     fix = [
         EditFile(
             f"If your card is not {sm(card)}, remove that architecture from the build script or from "
@@ -177,36 +177,38 @@ def toolkit_lacks_the_card(signals: list[Signal], case: Case) -> list[Finding] |
     ]
     fix += [Install(f"If it is, compile with CUDA {dotted(last)} or older.")] if last else []
     causes = [Cause.GPU_TOO_OLD, Cause.EXTENSION_ARCH_MISMATCH]
-    if case.setup.capabilities and card not in case.setup.capabilities:
+    if context.setup.capabilities and card not in context.setup.capabilities:
         causes.reverse()
-    return case.likely(causes, f"the build asks for {sm(card)}, which this toolkit has dropped", signals, facts, fix)
+    return context.likely(causes, f"the build asks for {sm(card)}, which this toolkit has dropped", signals, facts, fix)
 
 
 def with_a_torch_for_the_card(setup: Setup) -> list[Step] | None:
     """Where the installed torch cannot run on the card, a toolkit that matches it would be of no use."""
     runs = not setup.builds or any(all(build_runs(one, card) for card in setup.capabilities) for one in setup.builds)
-    plan = None if runs else plan_for(setup, wish_of(setup))
+    plan = None if runs else plan_for(setup, wanted_by(setup))
     if plan is None:
         return None
     return [*driver_change(plan, setup), *build_steps(plan.build, setup), *toolkit_steps(plan.build.cuda, setup)]
 
 
 @explains("toolkit-absent")
-def toolkit_for_this_torch(signals: list[Signal], case: Case) -> list[Finding] | None:
-    setup = case.setup
+def toolkit_for_this_torch(signals: list[Signal], context: Context) -> list[Finding] | None:
+    setup = context.setup
     if setup.cpu_build:
         summary = f"torch {setup.torch_name} has no CUDA, so it does not even look for a toolkit"
-        return case.likely([Cause.CPU_ONLY_BUILD, Cause.TOOLKIT_MISSING], summary, signals, setup.origins(Topic.TORCH))
+        return context.likely(
+            [Cause.CPU_ONLY_BUILD, Cause.TOOLKIT_MISSING], summary, signals, setup.origins(Topic.TORCH)
+        )
     if not setup.torch_cuda:
         return None
     summary = f"the build needs the CUDA {dotted(setup.torch_cuda)} toolkit (nvcc and headers), and found none"
     fix = with_a_torch_for_the_card(setup) or toolkit_steps(setup.torch_cuda, setup)
-    return case.certain(Cause.TOOLKIT_MISSING, summary, signals, fix=fix)
+    return context.certain(Cause.TOOLKIT_MISSING, summary, signals, fix=fix)
 
 
 @explains("toolkit-differs")
-def align_toolkit_and_torch(signals: list[Signal], case: Case) -> list[Finding] | None:
-    setup, values = case.setup, signals[0].values
+def align_toolkit_and_torch(signals: list[Signal], context: Context) -> list[Finding] | None:
+    setup, values = context.setup, signals[0].values
     wanted = version(values.get("torch_cuda", "")) or setup.torch_cuda
     found = version(values.get("toolkit", "")) or setup.version(Topic.TOOLKIT)
     if not wanted:
@@ -218,7 +220,7 @@ def align_toolkit_and_torch(signals: list[Signal], case: Case) -> list[Finding] 
         for build in builds_that_run(setup, setup.driver)
         if (build.torch, build.cuda[:1]) == (setup.torch, found[:1]) and build.cuda != wanted[:2]
     ]
-    if not replaced and (build := best_of(matching, wish_of(setup)._replace(toolkit=found[:2]))):
+    if not replaced and (build := best_of(matching, wanted_by(setup)._replace(toolkit=found[:2]))):
         fix.append(
             Install(f"Or keep the toolkit: uninstall torch, and install {build}.", install_command(build, setup))
         )
@@ -226,4 +228,4 @@ def align_toolkit_and_torch(signals: list[Signal], case: Case) -> list[Finding] 
         f"the toolkit is {'CUDA ' + dotted(found) if found else 'another version'}, and torch was built with CUDA "
         f"{dotted(wanted)}"
     )
-    return case.certain(Cause.TOOLKIT_MISMATCH, summary, signals, fix=fix)
+    return context.certain(Cause.TOOLKIT_MISMATCH, summary, signals, fix=fix)

@@ -1,6 +1,6 @@
 """xFormers, which gives its own reasons for having no kernel."""
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.registry import MESSAGES, add_clue, add_fault, explains
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
@@ -41,7 +41,7 @@ add_fault(
 
 
 @explains("xformers-no-kernel")
-def xformers_reasons(signals: list[Signal], case: Case) -> list[Finding] | None:
+def xformers_reasons(signals: list[Signal], context: Context) -> list[Finding] | None:
     """It lists why each backend refused. One that was never loaded refuses whatever the card is."""
     for key, causes, summary in (
         (
@@ -53,19 +53,19 @@ def xformers_reasons(signals: list[Signal], case: Case) -> list[Finding] | None:
         ("xformers-card-new", [Cause.EXTENSION_ARCH_MISMATCH], "this xFormers has no kernel for so new a card"),
         ("xformers-card-old", [Cause.FEATURE_NEEDS_NEWER_GPU], "xFormers' kernels for these inputs need a newer card"),
     ):
-        if clues := case.having(key):
-            fix = rebuild_steps(case, "xformers") if key == "xformers-unbuilt" else None
-            return case.likely(causes, summary, signals, [clues[0].origin], fix)
+        if clues := context.having(key):
+            fix = rebuild_steps(context, "xformers") if key == "xformers-unbuilt" else None
+            return context.likely(causes, summary, signals, [clues[0].origin], fix)
     message = MESSAGES[signals[0].key]
-    return case.candidates(
-        message.causes, signals, message.confidence, message.summary, fix=rebuild_steps(case, "xformers")
+    return context.candidates(
+        message.causes, signals, message.confidence, message.summary, fix=rebuild_steps(context, "xformers")
     )
 
 
 @explains("xformers-abi")
-def xformers_for_another_torch(signals: list[Signal], case: Case) -> list[Finding]:
+def xformers_for_another_torch(signals: list[Signal], context: Context) -> list[Finding]:
     values, summary = signals[0].values, MESSAGES["xformers-abi"].summary
     if "built" in values and values["built"] != values["installed"]:
         summary = f"xFormers was built for torch {values['built']}, and torch {values['installed']} is installed"
-    fix = rebuild_steps(case, "xformers")
-    return case.likely([Cause.EXTENSION_ABI_MISMATCH], summary, signals, fix=fix)
+    fix = rebuild_steps(context, "xformers")
+    return context.likely([Cause.EXTENSION_ABI_MISMATCH], summary, signals, fix=fix)

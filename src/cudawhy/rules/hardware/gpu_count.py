@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudawhy.engine.entries import Stage
-from cudawhy.engine.machine_view import Scene, bus_line, gpus, label, scheduler_of, seen
+from cudawhy.engine.machine_view import MachineView, bus_line, gpus, label, scheduler_of, seen
 from cudawhy.engine.registry import MESSAGES, rule
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding
@@ -18,62 +18,62 @@ from cudawhy.tables.rows import version
 
 
 @rule(Stage.GPU_COUNT)
-def every_gpu_arrives(scene: Scene) -> Iterator[Result]:
-    listed = {gpu.address for gpu in (*scene.managed, *scene.usable)}
-    answered = scene.nvml.status == 0 and not scene.nvml.ending
+def every_gpu_arrives(view: MachineView) -> Iterator[Result]:
+    listed = {gpu.address for gpu in (*view.managed, *view.usable)}
+    answered = view.nvml.status == 0 and not view.nvml.ending
     # NVML gives no address for a GPU that it has lost, and that has a finding of its own.
-    nameless = sum(not gpu.address for gpu in scene.nvml.gpus)
-    absent = [device for device in scene.on_bus if device.address not in listed]
+    nameless = sum(not gpu.address for gpu in view.nvml.gpus)
+    absent = [device for device in view.on_bus if device.address not in listed]
     for device in absent:
-        if not device.answers and device.driver != "vfio-pci" and "bbswitch" not in scene.kernel.modules:
+        if not device.answers and device.driver != "vfio-pci" and "bbswitch" not in view.kernel.modules:
             evidence = [bus_line(device), seen("PCI bus", "its registers read as all ones")]
             # So do those of a laptop's card that is switched off, which no driver has.
             confidence = Confidence.CERTAIN if device.driver == "nvidia" else Confidence.LIKELY
-            yield scene.finding(
+            yield view.finding(
                 Cause.GPU_FELL_OFF_BUS, confidence, MESSAGES["off-bus"].summary, evidence, gpu=device.address
             )
-        elif _needs_the_open_module(device, scene) and not scene.fenced:
-            yield _wrong_module(device, scene)
-        elif scene.kernel.version and device.driver != "nvidia":
-            yield from _not_taken(device, scene)
-        elif answered and not scene.fenced and len(absent) > nameless:
-            yield _missing(device, "the driver has taken a GPU, and cannot start it", scene)
-    yield from _between_nvml_and_cuda(scene)
-    yield from _as_many_as_expected(scene)
+        elif _needs_the_open_module(device, view) and not view.fenced:
+            yield _wrong_module(device, view)
+        elif view.kernel.version and device.driver != "nvidia":
+            yield from _not_taken(device, view)
+        elif answered and not view.fenced and len(absent) > nameless:
+            yield _missing(device, "the driver has taken a GPU, and cannot start it", view)
+    yield from _between_nvml_and_cuda(view)
+    yield from _as_many_as_expected(view)
 
 
-def _tally(scene: Scene) -> Evidence:
+def _tally(view: MachineView) -> Evidence:
     counts = {
-        "on the PCI bus": len(scene.on_bus) if scene.kernel.bus is not None and not scene.host.wsl else None,
-        "in the driver": len(scene.kernel.gpus) if scene.kernel.version else None,
-        "in NVML": sum(not gpu.status for gpu in scene.managed) if scene.nvml.status == 0 else None,
-        "in CUDA": len(scene.usable),
+        "on the PCI bus": len(view.on_bus) if view.kernel.bus is not None and not view.host.wsl else None,
+        "in the driver": len(view.kernel.gpus) if view.kernel.version else None,
+        "in NVML": sum(not gpu.status for gpu in view.managed) if view.nvml.status == 0 else None,
+        "in CUDA": len(view.usable),
     }
     return seen("GPUs", ", ".join(f"{count} {where}" for where, count in counts.items() if count is not None))
 
 
-def _missing(device: BusDevice, summary: str, scene: Scene) -> Result:
-    evidence = [bus_line(device), _tally(scene)]
-    return scene.certain(Cause.GPU_NOT_DETECTED, summary, evidence, gpu=device.address)
+def _missing(device: BusDevice, summary: str, view: MachineView) -> Result:
+    evidence = [bus_line(device), _tally(view)]
+    return view.certain(Cause.GPU_NOT_DETECTED, summary, evidence, gpu=device.address)
 
 
-def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Result]:
-    card, number = card_of_device(device.id), scene.kernel.version
+def _not_taken(device: BusDevice, view: MachineView) -> Iterator[Result]:
+    card, number = card_of_device(device.id), view.kernel.version
     name = f"the {card.name if card else 'GPU'} at {device.address}"
-    drivers = scene.setup.with_cards([card] if card else []).drivers
+    drivers = view.setup.with_cards([card] if card else []).drivers
     cause, why = Cause.GPU_TOO_OLD, ""
     if device.driver:
-        yield from [Note(f"CUDA cannot use {name}: {device.driver} has it.")] if scene.usable else []
+        yield from [Note(f"CUDA cannot use {name}: {device.driver} has it.")] if view.usable else []
         return
     if card and drivers.too_new(version(number) or (0,)):
         why = f"driver {number} has dropped {name}: the last to run it is {drivers.last}"
-    elif card and scene.kernel.open_module and card.capabilities[0] < FIRST_WITH_OPEN_MODULE:
+    elif card and view.kernel.open_module and card.capabilities[0] < FIRST_WITH_OPEN_MODULE:
         why = f"the driver's open kernel module cannot run {name}, which needs the proprietary one"
     elif card and not drivers.holds(version(number)):
         cause, why = Cause.DRIVER_TOO_OLD, f"{name} needs driver {drivers.least()} or later, and this is {number}"
     if not why:
-        yield _missing(device, "a GPU is on the PCI bus, and the driver has not taken it", scene)
-    elif scene.usable:  # as where an old card only drives the screen
+        yield _missing(device, "a GPU is on the PCI bus, and the driver has not taken it", view)
+    elif view.usable:  # as where an old card only drives the screen
         yield Note(f"One card is unused: {why}.")
     else:
         fix = [
@@ -81,78 +81,76 @@ def _not_taken(device: BusDevice, scene: Scene) -> Iterator[Result]:
                 f"Install driver {drivers}, with the kernel module that this card needs, and reboot.", root=True
             )
         ]
-        yield scene.certain(cause, why, [bus_line(device)], fix, gpu=device.address)
+        yield view.certain(cause, why, [bus_line(device)], fix, gpu=device.address)
 
 
-def _needs_the_open_module(device: BusDevice, scene: Scene) -> bool:
-    card = card_of_device(device.id) if scene.kernel.open_module is False and device.driver in ("", "nvidia") else None
+def _needs_the_open_module(device: BusDevice, view: MachineView) -> bool:
+    card = card_of_device(device.id) if view.kernel.open_module is False and device.driver in ("", "nvidia") else None
     return card is not None and card.capabilities[0] >= FIRST_WITHOUT_CLOSED_MODULE
 
 
-def _wrong_module(device: BusDevice, scene: Scene) -> Result:
+def _wrong_module(device: BusDevice, view: MachineView) -> Result:
     card = card_of_device(device.id)
     assert card
-    (branch,) = max(version(scene.kernel.version)[:1], scene.setup.with_cards([card]).drivers.first[:1], (0,))
+    (branch,) = max(version(view.kernel.version)[:1], view.setup.with_cards([card]).drivers.first[:1], (0,))
     text = "Install the open one, which runs no card before the GTX 16 and RTX 20 series, and reboot. On Ubuntu:"
     fix = [UpdateDriver(text, f"sudo apt install nvidia-driver-{branch}-open")]
     summary = f"the {card.name} runs only with the driver's open kernel module, and the proprietary one is loaded"
-    return scene.certain(Cause.DRIVER_MISSING, summary, [bus_line(device)], fix, gpu=device.address)
+    return view.certain(Cause.DRIVER_MISSING, summary, [bus_line(device)], fix, gpu=device.address)
 
 
-def _between_nvml_and_cuda(scene: Scene) -> Iterator[Result]:
-    value, present = scene.variables.get(VARIABLE), scene.managed
-    if not scene.usable or not present or scene.nvml.ending:
+def _between_nvml_and_cuda(view: MachineView) -> Iterator[Result]:
+    value, present = view.variables.get(VARIABLE), view.managed
+    if not view.usable or not present or view.nvml.ending:
         return
     if any(gpu.mig_devices is not None for gpu in present):
         unsplit = [label(gpu) for gpu in present if gpu.mig_devices == 0]
         yield from (Note(f"{name} is in MIG mode with no instance, so CUDA cannot use it.") for name in unsplit[:2])
     elif value is None:
-        shown = {gpu.address for gpu in scene.usable}
-        for gpu in present if len(scene.usable) < len(present) else ():
+        shown = {gpu.address for gpu in view.usable}
+        for gpu in present if len(view.usable) < len(present) else ():
             if gpu.address not in shown and not gpu.status:
                 summary = f"nvidia-smi lists {label(gpu)}, and CUDA does not"
-                yield scene.likely(Cause.GPU_NOT_DETECTED, summary, [_tally(scene)], gpu=gpu.address)
-    elif (entry := first_invalid(value, present)) and not (scene.machine.node and len(present) < scene.expected):
-        count = gpus(len(scene.usable))
+                yield view.likely(Cause.GPU_NOT_DETECTED, summary, [_tally(view)], gpu=gpu.address)
+    elif (entry := first_invalid(value, present)) and not (view.machine.node and len(present) < view.expected):
+        count = gpus(len(view.usable))
         yield Note(f"{VARIABLE}={value} gives {count}: '{entry}' names none, and CUDA stops reading there.")
 
 
-def _as_many_as_expected(scene: Scene) -> Iterator[Result]:
-    expected, count = scene.expected, len(scene.usable)
-    working = [gpu for gpu in scene.managed if not gpu.status]
+def _as_many_as_expected(view: MachineView) -> Iterator[Result]:
+    expected, count = view.expected, len(view.usable)
+    working = [gpu for gpu in view.managed if not gpu.status]
     if any(gpu.mig_devices for gpu in working):  # CUDA shows a process only some of the instances
         count = max(count, len(working))
-    if not scene.usable or count >= expected:
+    if not view.usable or count >= expected:
         return
     summary = f"{expected} GPUs are expected, and CUDA sees {count}"
-    if scene.machine.node and scene.advertised == expected != scene.machine.request.expect_gpus:
-        summary = f"{scheduler_of(scene.machine.node)} offers {expected} GPUs, and CUDA sees {count}"
-    if VARIABLE in scene.variables and len(working) >= expected:
+    if view.machine.node and view.advertised == expected != view.machine.request.expect_gpus:
+        summary = f"{scheduler_of(view.machine.node)} offers {expected} GPUs, and CUDA sees {count}"
+    if VARIABLE in view.variables and len(working) >= expected:
         clear = SetVariable("Clear it, or name all the GPUs in it.", variables={VARIABLE: None})
-        fix = [_ask_slurm(expected) if scene.in_slurm_job and scene.given < expected else clear]
-        summary, evidence = f"{summary}: {VARIABLE} hides the rest", [_tally(scene), scene.variable(VARIABLE)]
-        yield scene.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
+        fix = [_ask_slurm(expected) if view.in_slurm_job and view.given < expected else clear]
+        summary, evidence = f"{summary}: {VARIABLE} hides the rest", [_tally(view), view.variable(VARIABLE)]
+        yield view.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
     else:
-        yield _lost_or_withheld(summary, count, scene)
+        yield _lost_or_withheld(summary, count, view)
 
 
 def _ask_slurm(count: int) -> Step:
     return replace(ASK_SLURM, command=f"srun --gres=gpu:{count} cudawhy check")
 
 
-def _lost_or_withheld(summary: str, count: int, scene: Scene) -> Finding:
-    expected, evidence = scene.expected, [_tally(scene)]
-    place = "job" if scene.in_slurm_job else "container" if scene.host.container else "process"
-    broken = any(gpu.status for gpu in scene.managed) or any(not device.answers for device in scene.on_bus)
-    promised = (
-        scene.machine.node and scene.advertised == expected and (broken or not scene.fenced or scene.in_slurm_job)
-    )
-    if not promised and scene.given == expected:
+def _lost_or_withheld(summary: str, count: int, view: MachineView) -> Finding:
+    expected, evidence = view.expected, [_tally(view)]
+    place = "job" if view.in_slurm_job else "container" if view.host.container else "process"
+    broken = any(gpu.status for gpu in view.managed) or any(not device.answers for device in view.on_bus)
+    promised = view.machine.node and view.advertised == expected and (broken or not view.fenced or view.in_slurm_job)
+    if not promised and view.given == expected:
         summary = f"this {place} was given {expected} GPUs, and CUDA sees {count}"
-        return scene.likely(Cause.GPU_NOT_DETECTED, summary, evidence)
-    if not promised and scene.fenced and len(scene.on_bus) >= expected and not broken:
-        give = GIVE_THE_GPUS.get(scene.host.container, Rerun("Ask for more GPUs."))
+        return view.likely(Cause.GPU_NOT_DETECTED, summary, evidence)
+    if not promised and view.fenced and len(view.on_bus) >= expected and not broken:
+        give = GIVE_THE_GPUS.get(view.host.container, Rerun("Ask for more GPUs."))
         summary += f": the {place} seems to have been given only some"
-        fix = [_ask_slurm(expected) if scene.in_slurm_job else give]
-        return scene.likely(Cause.GPU_HIDDEN, summary, evidence, fix)
-    return scene.certain(Cause.GPU_NOT_DETECTED, summary, evidence)
+        fix = [_ask_slurm(expected) if view.in_slurm_job else give]
+        return view.likely(Cause.GPU_HIDDEN, summary, evidence, fix)
+    return view.certain(Cause.GPU_NOT_DETECTED, summary, evidence)

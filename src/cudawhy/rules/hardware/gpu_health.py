@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudawhy.engine.entries import Stage
-from cudawhy.engine.machine_view import Scene, label, seen
+from cudawhy.engine.machine_view import MachineView, label, seen
 from cudawhy.engine.registry import rule
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence
@@ -27,16 +27,16 @@ _ANOTHER_WATCH_FAILED = re.compile(r"(?<!NVLINK) system\W+Failure")
 
 
 @rule(Stage.GPU_HEALTH)
-def gpu_health(scene: Scene) -> Iterator[Result]:
-    for gpu in scene.managed:
+def gpu_health(view: MachineView) -> Iterator[Result]:
+    for gpu in view.managed:
         for key, text in _faults(gpu):
-            yield scene.catalogued(key, seen("NVML", f"{label(gpu)}: {text}"), gpu.address)
+            yield view.catalogued(key, seen("NVML", f"{label(gpu)}: {text}"), gpu.address)
     # HW_SLOWDOWN alone also shows while the clocks change, so it is left out.
-    if warm := [label(gpu) for gpu in scene.managed if gpu.slowdown & Slowdown.SW_THERMAL_SLOWDOWN]:
+    if warm := [label(gpu) for gpu in view.managed if gpu.slowdown & Slowdown.SW_THERMAL_SLOWDOWN]:
         yield Note(f"The driver is holding back the clocks of {some(warm)} for heat. Jobs run, but more slowly.")
-    yield from link_health(scene)
-    yield from _compute_mode(scene)
-    yield from _other_tools(scene)
+    yield from link_health(view)
+    yield from _compute_mode(view)
+    yield from _other_tools(view)
 
 
 def _faults(gpu: Gpu) -> Iterator[tuple[str, str]]:
@@ -55,14 +55,14 @@ def _faults(gpu: Gpu) -> Iterator[tuple[str, str]]:
             yield "thermal", f"{reason.name} is active"
 
 
-def _compute_mode(scene: Scene) -> Iterator[Result]:
+def _compute_mode(view: MachineView) -> Iterator[Result]:
     closed = {}
-    for index, gpu in enumerate(scene.machine.health_of(one) or one for one in scene.usable):
+    for index, gpu in enumerate(view.machine.health_of(one) or one for one in view.usable):
         if gpu.compute_mode == ComputeMode.PROHIBITED:
             closed[index] = gpu, "is set to refuse every process"
-        elif gpu.compute_mode == ComputeMode.EXCLUSIVE_PROCESS and gpu.processes and not scene.host.mps:
+        elif gpu.compute_mode == ComputeMode.EXCLUSIVE_PROCESS and gpu.processes and not view.host.mps:
             closed[index] = gpu, "is in exclusive mode, and another process has it"
-    enough = len(scene.usable) - len(closed) >= max(scene.machine.request.expect_gpus or 0, 1)
+    enough = len(view.usable) - len(closed) >= max(view.machine.request.expect_gpus or 0, 1)
     for index, (gpu, state) in closed.items():
         if enough:
             yield Note(f"cuda:{index} {state}. Choose another with CUDA_VISIBLE_DEVICES.")
@@ -72,21 +72,21 @@ def _compute_mode(scene: Scene) -> Iterator[Result]:
         prohibited = gpu.compute_mode == ComputeMode.PROHIBITED
         # The other process may be an MPS server that keeps its pipe elsewhere, and shares the GPU.
         confidence, fix = (Confidence.CERTAIN, [allow]) if prohibited else (Confidence.LIKELY, None)
-        yield scene.finding(Cause.GPU_BUSY, confidence, f"{label(gpu)} {state}", evidence, fix, gpu=gpu.address)
+        yield view.finding(Cause.GPU_BUSY, confidence, f"{label(gpu)} {state}", evidence, fix, gpu=gpu.address)
 
 
-def _other_tools(scene: Scene) -> Iterator[Result]:
-    machine = scene.machine
+def _other_tools(view: MachineView) -> Iterator[Result]:
+    machine = view.machine
     if machine.smi and machine.smi.status == 0:
-        yield from scene.read(scene.printed.smi).findings
-    elif machine.smi and machine.smi.status and scene.usable and scene.nvml.status == 0:
+        yield from view.read(view.printed.smi).findings
+    elif machine.smi and machine.smi.status and view.usable and view.nvml.status == 0:
         said = machine.smi.text.partition("\n")[0][:200]
         yield Note(f"nvidia-smi fails, though the driver answers: {said}")
-    if scene.usable and scene.nvml.status != 0 and not (machine.smi and machine.smi.status == 0):
+    if view.usable and view.nvml.status != 0 and not (machine.smi and machine.smi.status == 0):
         unasked = "the GPUs' health, as NVML, the library behind nvidia-smi, does not start"
-        yield Note(f"Not checked: {unasked}.") if scene.trial_passed else Doubt(f"nothing shows {unasked}")
+        yield Note(f"Not checked: {unasked}.") if view.trial_passed else Doubt(f"nothing shows {unasked}")
     if machine.dcgm and machine.dcgm.status == 0:
-        said_by_dcgm = scene.read(_told_by_dcgm(machine.dcgm.text, scene))
+        said_by_dcgm = view.read(_told_by_dcgm(machine.dcgm.text, view))
         yield from (one for one in said_by_dcgm.findings if one.confidence is not Confidence.POSSIBLE)
         yield from (replace(one, line=None) for one in said_by_dcgm.unexplained)
     elif machine.dcgm:
@@ -94,11 +94,11 @@ def _other_tools(scene: Scene) -> Iterator[Result]:
         yield Note(f"Not checked: DCGM's health watches. `{machine.dcgm.command}`: {said}")
 
 
-def _told_by_dcgm(output: str, scene: Scene) -> list[Fact]:
+def _told_by_dcgm(output: str, view: MachineView) -> list[Fact]:
     """DCGM fails every link that is down, also on a card that no bridge joins to another."""
-    facts = list(scene.printed.dcgm)
+    facts = list(view.printed.dcgm)
     if not any(isinstance(fact, Signal) and fact.key == "link-down" for fact in facts) or not links_are_unconnected(
-        scene
+        view
     ):
         return facts
     void = ["link-down"] if _ANOTHER_WATCH_FAILED.search(output) else ["link-down", "dcgm-failure"]

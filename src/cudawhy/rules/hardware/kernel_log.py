@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudawhy.engine.actions import is_contained
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Stage, Trait
-from cudawhy.engine.machine_view import Scene
+from cudawhy.engine.machine_view import MachineView
 from cudawhy.engine.ranking import at_most_likely
 from cudawhy.engine.registry import has_trait, layer_of, rule
 from cudawhy.model.cause import Cause
@@ -21,9 +21,9 @@ _MAX_NOTES = 3
 _IF_RESET = "The GPU answers now. If it has been reset since, this is history; if not, test it with `dcgmi diag -r 3`."
 
 
-def xids_unread(scene: Scene) -> bool:
-    log, has_a_driver = scene.machine.kernel_log, scene.kernel.version or (scene.usable and not scene.host.wsl)
-    return bool(log and not log.source and (has_a_driver or scene.machine.node))
+def xids_unread(view: MachineView) -> bool:
+    log, has_a_driver = view.machine.kernel_log, view.kernel.version or (view.usable and not view.host.wsl)
+    return bool(log and not log.source and (has_a_driver or view.machine.node))
 
 
 def _is_unjudged(xid: Xid) -> bool:
@@ -34,40 +34,40 @@ def _is_unjudged(xid: Xid) -> bool:
 class _Now:
     """How each GPU is now, by what the GPUs and the driver show by themselves."""
 
-    def __init__(self, scene: Scene, found: Sequence[Finding]) -> None:
+    def __init__(self, view: MachineView, found: Sequence[Finding]) -> None:
         faults = (
             one for one in found if layer_of(one.cause) == "node" and not has_trait(one.cause, Trait.GPU_IS_HEALTHY)
         )
         self.ailing = {fault.gpu for fault in faults}
-        self.fine = {gpu.address for gpu in (*scene.managed, *scene.usable) if not gpu.status}
-        self._sees_none = not scene.usable
+        self.fine = {gpu.address for gpu in (*view.managed, *view.usable) if not gpu.status}
+        self._sees_none = not view.usable
 
     def shows_a_fault(self, gpu: str | None) -> bool:
         return gpu in self.ailing or (None in self.ailing and (gpu not in self.fine or self._sees_none))
 
 
 @rule(Stage.KERNEL_LOG)
-def kernel_log(scene: Scene, found: Found) -> Iterator[Result]:
-    node, now = scene.machine.node, _Now(scene, found)
-    if xids_unread(scene) and node and node.scheduler == "kubernetes":
+def kernel_log(view: MachineView, found: Found) -> Iterator[Result]:
+    node, now = view.machine.node, _Now(view, found)
+    if xids_unread(view) and node and node.scheduler == "kubernetes":
         yield Note("Not checked: Xids, as a pod may read the kernel log only with --kernel-log.")
-    elif xids_unread(scene):
-        where = "on the host" if scene.host.container or not scene.kernel.version else "as root"
+    elif xids_unread(view):
+        where = "on the host" if view.host.container or not view.kernel.version else "as root"
         yield Note(f"Not checked: Xids, as the kernel log cannot be read here. Run `dmesg | cudawhy` {where}.")
-    yield from _xids(scene, now)
+    yield from _xids(view, now)
     # Other lines, such as a failed start at boot, count only where something is still amiss.
     causes = {finding.cause for finding in found}
     if now.ailing or causes & {Cause.DRIVER_MISSING, Cause.DRIVER_LIBRARY_MISMATCH}:
-        yield from _other_lines(scene, now, causes)
+        yield from _other_lines(view, now, causes)
 
 
-def _xids(scene: Scene, now: _Now) -> Iterator[Result]:
-    xids = [(fact, age) for fact, age in scene.printed.kernel if isinstance(fact, Xid)]
+def _xids(view: MachineView, now: _Now) -> Iterator[Result]:
+    xids = [(fact, age) for fact, age in view.printed.kernel if isinstance(fact, Xid)]
     current = [xid for xid, age in xids if now.shows_a_fault(xid.gpu) or (age or 0) <= _RECENT]
-    report = read_xids(Case(current, checked=True))
+    report = read_xids(Context(current, checked=True))
     switches = {xid.gpu for xid in current if xid.kind == "sxid"}
-    yield from (_as_it_is_now(finding, scene, now, finding.gpu in switches) for finding in report.faults)
-    past = read_xids(Case([xid for xid, _ in xids if xid not in current])).faults
+    yield from (_as_it_is_now(finding, view, now, finding.gpu in switches) for finding in report.faults)
+    past = read_xids(Context([xid for xid, _ in xids if xid not in current])).faults
     notes = [f"Over a day ago, on GPU {one.gpu}: {one.summary}. It shows no fault now." for one in past]
     notes += [f"In the last day, on GPU {one.gpu}: {one.summary}. {one.next}" for one in report.suspicions]
     notes += [f"The kernel log has `{one.text[:120]}`. {one.remark}" for one in report.unexplained]
@@ -76,24 +76,24 @@ def _xids(scene: Scene, now: _Now) -> Iterator[Result]:
         yield Doubt(f"GPU {xid.gpu} logged {xid_name(xid.kind, xid.code)}, and cudawhy cannot tell how grave that is")
 
 
-def _as_it_is_now(finding: Finding, scene: Scene, now: _Now, of_a_switch: bool) -> Result:
+def _as_it_is_now(finding: Finding, view: MachineView, now: _Now, of_a_switch: bool) -> Result:
     if is_contained(finding):
         return finding
     if now.shows_a_fault(finding.gpu):
         # The log is the host's, and nothing may tell which of its GPUs were given to this process.
-        perhaps_anothers = scene.fenced and not 0 < len(scene.on_bus) <= scene.advertised
+        perhaps_anothers = view.fenced and not 0 < len(view.on_bus) <= view.advertised
         return at_most_likely(finding) if perhaps_anothers and finding.gpu not in now.ailing else finding
     if finding.gpu in now.fine:
         return replace(finding, confidence=Confidence.LIKELY, next=_IF_RESET)
-    if scene.fenced and not of_a_switch:
+    if view.fenced and not of_a_switch:
         return Note(f"Another GPU of this host, {finding.gpu}, has failed: {finding.summary}.")
     return finding
 
 
-def _other_lines(scene: Scene, now: _Now, causes: set[Cause]) -> Iterator[Finding]:
-    signals = (fact for fact, _ in scene.printed.kernel if isinstance(fact, Signal))
+def _other_lines(view: MachineView, now: _Now, causes: set[Cause]) -> Iterator[Finding]:
+    signals = (fact for fact, _ in view.printed.kernel if isinstance(fact, Signal))
     lines = [line for line in signals if line.gpu is None or now.shows_a_fault(line.gpu)]
-    for finding in scene.read(lines).findings if lines else ():
+    for finding in view.read(lines).findings if lines else ():
         of_the_node = layer_of(finding.cause) == "node" and finding.confidence is not Confidence.POSSIBLE
         if finding.cause in causes or (now.ailing and of_the_node):
             yield finding

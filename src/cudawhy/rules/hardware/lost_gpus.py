@@ -1,6 +1,6 @@
 """A GPU that has left the bus, or that the driver does not list."""
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import add_cause, add_clue, add_state, add_symptom, explains
 from cudawhy.model.cause import Cause
@@ -115,7 +115,7 @@ add_state(
 
 
 @explains("gpus-withheld")
-def withheld(signals: list[Signal], case: Case) -> list[Finding]:
+def withheld(signals: list[Signal], context: Context) -> list[Finding]:
     host = signals[0].origin.host
     summary = "Kubernetes counts {capacity} GPUs, and offers {offered}: it holds the rest to be unhealthy"
     # The reader takes only a name that Kubernetes allows, so it may go into a command.
@@ -127,4 +127,4 @@ def withheld(signals: list[Signal], case: Case) -> list[Finding]:
         ),
     ]
     next_step = "Pass that pod's log, or the node's `dmesg -T`."
-    return case.likely([Cause.GPU_NOT_DETECTED], summary.format_map(signals[0].values), signals, (), fix, next_step)
+    return context.likely([Cause.GPU_NOT_DETECTED], summary.format_map(signals[0].values), signals, (), fix, next_step)

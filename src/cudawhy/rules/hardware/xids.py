@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from cudawhy.engine.context import Case, as_evidence, distinct
+from cudawhy.engine.context import Context, as_evidence, distinct
 from cudawhy.engine.entries import Stage
 from cudawhy.engine.last_run import rebooted_since
 from cudawhy.engine.registry import MESSAGES, explains, rule
@@ -58,16 +58,16 @@ def may_be_an_echo(xid: Xid) -> bool:
 
 
 @rule(Stage.XIDS, Xid)
-def xids_by_gpu(case: Case) -> list[Result]:
-    report = read_xids(case)
+def xids_by_gpu(context: Context) -> list[Result]:
+    report = read_xids(context)
     return [*report.faults, *report.suspicions, *report.unexplained, *map(Note, report.notes)]
 
 
-def read_xids(case: Case) -> XidReport:
+def read_xids(context: Context) -> XidReport:
     report = XidReport()
     by_gpu: dict[tuple[str | None, int, str | None], list[Xid]] = {}
-    for xid in case.xids:
-        if rebooted_since(xid.origin, case.boots):
+    for xid in context.xids:
+        if rebooted_since(xid.origin, context.boots):
             report.notes.append(
                 f"{_name(xid)} in {xid.origin.source} is from before the last reboot, so it explains nothing since."
             )
@@ -76,7 +76,7 @@ def read_xids(case: Case) -> XidReport:
     echoes: list[Finding] = []
     for xids in by_gpu.values():
         events = _with_inherited_severity([xid for xid in xids if not xid.recovery])
-        faults = _judge(case, events, report, alone=len(by_gpu) == 1) + _last_request(case, xids, report)
+        faults = _judge(context, events, report, alone=len(by_gpu) == 1) + _last_request(context, xids, report)
         (echoes if all(map(may_be_an_echo, xids)) else report.faults).extend(faults)
     if report.faults:
         report.notes += [
@@ -94,21 +94,21 @@ def _with_inherited_severity(xids: list[Xid]) -> list[Xid]:
     return [replace(xid, severity=gravest.get(xid.caused_by)) if xid.caused_by else xid for xid in xids]
 
 
-def _judge(case: Case, xids: list[Xid], report: XidReport, alone: bool) -> list[Finding]:
+def _judge(context: Context, xids: list[Xid], report: XidReport, alone: bool) -> list[Finding]:
     """The fault that one GPU's Xids show. Anything less goes into the report."""
     known = [(xid, code) for xid in xids if (code := meaning_of(xid)) and code.cause]
     if serious := [(xid, code) for xid, code in known if code.role != "program"]:
-        return [_fault(case, serious, xids)]
+        return [_fault(context, serious, xids)]
     if ended := next((xid for xid in xids if xid.caused_by in _OF_LINK_TRAFFIC), None):
-        report.bystanders.append(_bystander(case, ended, xids))
+        report.bystanders.append(_bystander(context, ended, xids))
     elif known:
-        report.suspicions.append(_suspicion(case, *known[0], xids, alone))
+        report.suspicions.append(_suspicion(context, *known[0], xids, alone))
     else:
         _without_a_cause(xids, report)
     return []
 
 
-def _fault(case: Case, serious: list[tuple[Xid, XidCode]], xids: list[Xid]) -> Finding:
+def _fault(context: Context, serious: list[tuple[Xid, XidCode]], xids: list[Xid]) -> Finding:
     """The earliest that calls for a repair, and of those the earliest that names the broken part."""
 
     def weakness(xid: Xid, code: XidCode) -> tuple[bool, ...]:
@@ -122,7 +122,7 @@ def _fault(case: Case, serious: list[tuple[Xid, XidCode]], xids: list[Xid]) -> F
     first, code = min(serious, key=lambda pair: weakness(*pair))
     rivals = {other.cause for xid, other in serious if weakness(xid, other) == weakness(first, code)}
     sure = len(rivals) == 1 and code.role == "fatal" and not may_be_an_echo(first)
-    finding = _finding(case, first, code, xids, Confidence.CERTAIN if sure else Confidence.LIKELY)
+    finding = _finding(context, first, code, xids, Confidence.CERTAIN if sure else Confidence.LIKELY)
     if code.action is None:
         past_repair = code.cause is Cause.GPU_MEMORY_FAILURE and any(xid.code == _REMAP_FAILED for xid in xids)
         return replace(finding, action=Action.REPLACE if past_repair else None)
@@ -130,38 +130,38 @@ def _fault(case: Case, serious: list[tuple[Xid, XidCode]], xids: list[Xid]) -> F
     return replace(finding, fix=tuple(fix), action=code.action)
 
 
-def _last_request(case: Case, xids: list[Xid], report: XidReport) -> list[Finding]:
+def _last_request(context: Context, xids: list[Xid], report: XidReport) -> list[Finding]:
     """Xid 154 logs each change of the recovery that the driver asks for, also back to none."""
     last = next((xid for xid in reversed(xids) if xid.recovery), None)
     if last is None or last.recovery is None:
         return []
     name = _name(last)
     if key := recovery_message(last.recovery):
-        finding = case.as_catalogued([Signal(last.origin, key, gpu=last.gpu)])[0]
+        finding = context.as_catalogued([Signal(last.origin, key, gpu=last.gpu)])[0]
         return [replace(finding, summary=f"{finding.summary} ({name})")]
     report.notes.append(f"The driver no longer asks for any recovery of GPU {last.gpu} ({name}).")
     return []
 
 
-def _bystander(case: Case, ended: Xid, xids: list[Xid]) -> Finding:
+def _bystander(context: Context, ended: Xid, xids: list[Xid]) -> Finding:
     meaning = "an NVLink error that is not fatal to this GPU ended the program, as a fault on another node does"
     fix = (Rerun("Restart the job, once the broken link is found. This GPU needs no reset."),)
     code = XidCode("harmless", Cause.NVLINK_FAILURE, Action.RETRY, meaning, LOOK_ELSEWHERE)
     first = next(xid for xid in xids if xid.code == ended.caused_by)
-    return replace(_finding(case, first, code, xids, Confidence.LIKELY), fix=fix, action=code.action)
+    return replace(_finding(context, first, code, xids, Confidence.LIKELY), fix=fix, action=code.action)
 
 
 @explains("nvlink-error")
-def link_failed_elsewhere(signals: list[Signal], case: Case) -> list[Finding] | None:
-    report = read_xids(case)
+def link_failed_elsewhere(signals: list[Signal], context: Context) -> list[Finding] | None:
+    report = read_xids(context)
     if report.faults or not report.bystanders:
         return None
-    (own,), bystander = case.as_catalogued(signals), report.bystanders[0]
+    (own,), bystander = context.as_catalogued(signals), report.bystanders[0]
     evidence = distinct([*own.evidence, *bystander.evidence])
     return [replace(bystander, evidence=evidence, location=own.location, rank=own.rank, ranks=own.ranks)]
 
 
-def _finding(case: Case, first: Xid, code: XidCode, xids: list[Xid], confidence: Confidence) -> Finding:
+def _finding(context: Context, first: Xid, code: XidCode, xids: list[Xid], confidence: Confidence) -> Finding:
     assert code.cause
     by_code: dict[tuple[int, str | None], list[Xid]] = {(first.code, first.severity): []}
     for xid in xids:
@@ -171,7 +171,7 @@ def _finding(case: Case, first: Xid, code: XidCode, xids: list[Xid], confidence:
         for same in list(by_code.values())[:3]
     ]
     next_step = None if confidence is Confidence.CERTAIN else code.next
-    finding = case.finding(code.cause, confidence, f"{code.meaning} ({_name(first)})", (), evidence, None, next_step)
+    finding = context.finding(code.cause, confidence, f"{code.meaning} ({_name(first)})", (), evidence, None, next_step)
     return replace(finding, host=first.origin.host, gpu=first.gpu)
 
 
@@ -183,8 +183,8 @@ def _follows(xid: Xid, first: Xid) -> str | None:
     return f"follows from the first. {advice}" if advice else "follows from the first"
 
 
-def _suspicion(case: Case, first: Xid, code: XidCode, xids: list[Xid], alone: bool) -> Finding:
-    finding = _finding(case, first, code, xids, Confidence.LIKELY)
+def _suspicion(context: Context, first: Xid, code: XidCode, xids: list[Xid], alone: bool) -> Finding:
+    finding = _finding(context, first, code, xids, Confidence.LIKELY)
     if alone and sum(xid.repeats + 1 for xid in xids) >= _OFTEN:
         return replace(
             finding,

@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.frames import package_of
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
@@ -106,15 +106,17 @@ add_fault(
 
 
 @explains("undefined-symbol")
-def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
+def whose_symbol(signals: list[Signal], context: Context) -> list[Finding]:
     for signal in signals:
         symbol, path = signal.values.get("symbol", ""), signal.values.get("file", "")
-        file, package = file_name(path), package_of(path) or importer_of(signal, case)
+        file, package = file_name(path), package_of(path) or importer_of(signal, context)
         if _TORCH_SYMBOL.search(symbol):
             if package == "torch" and TORCH_LIBRARY.match(file):
-                return case.likely([Cause.LIBRARY_CONFLICT], "libraries of two torch installations are mixed", [signal])
+                return context.likely(
+                    [Cause.LIBRARY_CONFLICT], "libraries of two torch installations are mixed", [signal]
+                )
             summary = f"{file or 'an extension'} was built against another torch: it needs a symbol that this one lacks"
-            return case.certain(Cause.EXTENSION_ABI_MISMATCH, summary, [signal], fix=rebuild_steps(case, package))
+            return context.certain(Cause.EXTENSION_ABI_MISMATCH, summary, [signal], fix=rebuild_steps(context, package))
         if re.match(r"(?i)_ZN?St|GLIBCXX|CXXABI|__cxa_", symbol):
             if package is None and not file:
                 continue
@@ -122,14 +124,14 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
                 f"{file or 'an extension'} was compiled with a newer g++ than the C++ runtime (libstdc++) that "
                 "is loaded"
             )
-            return case.likely(
+            return context.likely(
                 [Cause.HOST_COMPILER_UNSUPPORTED, Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_CONFLICT],
                 summary,
                 [signal],
                 fix=NEWER_CPP_RUNTIME,
             )
         if re.match(r"cu[A-Z]|nvml[A-Z]", symbol):
-            return case.likely(
+            return context.likely(
                 [Cause.DRIVER_TOO_OLD, Cause.LIBRARY_CONFLICT],
                 f"the driver's library lacks {symbol}, which newer drivers have",
                 [signal],
@@ -141,12 +143,12 @@ def whose_symbol(signals: list[Signal], case: Case) -> list[Finding]:
                 and not TORCH_LIBRARY.match(file)
             ):
                 summary = f"{file or 'an extension'} was built with another CUDA version than the one that is loaded"
-                return case.likely(
+                return context.likely(
                     [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_CONFLICT, Cause.EXTENSION_ABI_MISMATCH], summary, [signal]
                 )
             summary = (
                 f"{file or 'torch'} needs {symbol[:60]}, and the copy of that library which was loaded is "
                 "another version"
             )
-            return case.certain(Cause.LIBRARY_CONFLICT, summary, [signal])
+            return context.certain(Cause.LIBRARY_CONFLICT, summary, [signal])
     return []

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudawhy.engine.entries import Stage
-from cudawhy.engine.machine_view import Scene, seen
+from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.package_requirements import allows
 from cudawhy.engine.registry import rule
 from cudawhy.model.cause import Cause
@@ -31,54 +31,54 @@ def _family(wheel: str) -> str:
     return re.sub(r"^nvidia-(cuda-)?|-cu\d+$", "", wheel)
 
 
-def _pinned_again(wheels: Sequence[str], scene: Scene) -> Step:
-    pins, word = scene.nvidia_pins, scene.setup.shell.word
+def _pinned_again(wheels: Sequence[str], view: MachineView) -> Step:
+    pins, word = view.nvidia_pins, view.setup.shell.word
     names = " ".join(word(name + str(pins[name].specifier)) for name in wheels)
     return Install(
         "Install the versions that this torch was made for.", f"{{pip}} install --force-reinstall --no-deps {names}"
     )
 
 
-def restoring(libraries: Sequence[str], scene: Scene) -> list[Step] | None:
+def restoring(libraries: Sequence[str], view: MachineView) -> list[Step] | None:
     stems = {re.split("[_-]", stem_of(name).lower())[0] for name in libraries}
     families = {_WHEEL_OF.get(stem, stem) for stem in stems}
-    pins = scene.nvidia_pins
+    pins = view.nvidia_pins
     # One that is absent hides what it would need in turn.
-    wheels = [name for name in pins if _family(name) in families or not scene.machine.package(name)]
-    return [_pinned_again(wheels, scene)] if wheels else None
+    wheels = [name for name in pins if _family(name) in families or not view.machine.package(name)]
+    return [_pinned_again(wheels, view)] if wheels else None
 
 
-def reinstalling(scene: Scene) -> list[Step]:
-    return install_steps(scene.setup) or [
+def reinstalling(view: MachineView) -> list[Step]:
+    return install_steps(view.setup) or [
         Install("Uninstall torch until pip finds no more of it, and install it again.")
     ]
 
 
-def overwritten_libraries(scene: Scene) -> list[LoadedLibrary]:
-    pins = scene.nvidia_pins
-    return [one for one in scene.machine.libraries if one.shadows == one.path and one.shadowed_package in pins]
+def overwritten_libraries(view: MachineView) -> list[LoadedLibrary]:
+    pins = view.nvidia_pins
+    return [one for one in view.machine.libraries if one.shadows == one.path and one.shadowed_package in pins]
 
 
 @rule(Stage.WHEELS)
-def mixed_wheels(scene: Scene) -> Iterator[Result]:
-    machine, overwritten = scene.machine, overwritten_libraries(scene)
+def mixed_wheels(view: MachineView) -> Iterator[Result]:
+    machine, overwritten = view.machine, overwritten_libraries(view)
     if overwritten:
         first = overwritten[0]
         summary = f"{first.package} has overwritten files of {first.shadowed_package}, which torch needs"
         evidence = [
             seen(one.path, f"both {one.package} and {one.shadowed_package} install it") for one in overwritten[:2]
         ]
-        fix = [_pinned_again(list(dict.fromkeys(one.shadowed_package for one in overwritten)), scene)]
+        fix = [_pinned_again(list(dict.fromkeys(one.shadowed_package for one in overwritten)), view)]
         fix.append(Advice(f"Keep whatever needs {first.package} in another environment."))
         proof = [lack_line(lack) for lack in machine.torch_lacks if lack.provider in {one.path for one in overwritten}]
         confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
-        finding = scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, [*evidence, *proof[:1]], fix)
+        finding = view.finding(Cause.LIBRARY_CONFLICT, confidence, summary, [*evidence, *proof[:1]], fix)
         yield replace(finding, subjects=tuple(one.name for one in overwritten))
 
 
 @rule(Stage.WHEELS)
-def wheels_off_their_pins(scene: Scene) -> Iterator[Result]:
-    machine, pins = scene.machine, scene.nvidia_pins
+def wheels_off_their_pins(view: MachineView) -> Iterator[Result]:
+    machine, pins = view.machine, view.nvidia_pins
     if machine.torch_lacks:
         return  # that finding's fix restores the pins
     off = [one for name, pin in pins.items() if (one := machine.package(name)) and not allows(pin, one.version)]
@@ -87,19 +87,19 @@ def wheels_off_their_pins(scene: Scene) -> Iterator[Result]:
         one.name: seen(one.info, f"{one.name} is {one.version}, and torch asks for {wanted[one.name]}") for one in off
     }
     older = [one.name for one in off if _CORE.match(_family(one.name)) and _is_older(one, wanted[one.name])]
-    dropped = [(one, card) for one, card in nvidia_libraries_lacking(scene) if one.package in wanted]
+    dropped = [(one, card) for one, card in nvidia_libraries_lacking(view) if one.package in wanted]
     for binary, card in dropped[:1]:
-        summary = f"{binary.package} was upgraded to a release with no code for {scene.setup.describe(card)}"
+        summary = f"{binary.package} was upgraded to a release with no code for {view.setup.describe(card)}"
         evidence = [code_line(binary), lines[binary.package]]
-        yield scene.likely(Cause.GPU_TOO_OLD, summary, evidence, [_pinned_again([binary.package], scene)])
+        yield view.likely(Cause.GPU_TOO_OLD, summary, evidence, [_pinned_again([binary.package], view)])
     if older:
         summary = (
-            f"{some(older, 2)} {'is' if len(older) == 1 else 'are'} older than torch {scene.setup.torch_name} asks for"
+            f"{some(older, 2)} {'is' if len(older) == 1 else 'are'} older than torch {view.setup.torch_name} asks for"
         )
-        fix = [_pinned_again(list(wanted), scene)]
-        finding = scene.likely(Cause.LIBRARY_CONFLICT, summary, [lines[name] for name in older[:3]], fix)
+        fix = [_pinned_again(list(wanted), view)]
+        finding = view.likely(Cause.LIBRARY_CONFLICT, summary, [lines[name] for name in older[:3]], fix)
         yield replace(finding, subjects=tuple(older))
-    elif off and not dropped and not scene.trial_passed:
+    elif off and not dropped and not view.trial_passed:
         yield Note(
             f"torch pins other versions of {some(list(wanted))}. Newer ones of the same major version usually work."
         )
@@ -111,10 +111,10 @@ def _is_older(package: Package, pin: str) -> bool:
 
 
 @rule(Stage.WHEELS)
-def two_torches_in_one_folder(scene: Scene) -> Iterator[Result]:
-    machine, setup = scene.machine, scene.setup
-    home = folder_of(scene.torch.folder) if scene.torch else ""
-    here = [package for package in _records(scene) if folder_of(package.info) == home]
+def two_torches_in_one_folder(view: MachineView) -> Iterator[Result]:
+    machine, setup = view.machine, view.setup
+    home = folder_of(view.torch.folder) if view.torch else ""
+    here = [package for package in _records(view) if folder_of(package.info) == home]
     by_pip = home.startswith(machine.python.prefix) and any(package.installer in ("pip", "uv") for package in here)
     condas = [package for package in machine.packages if by_pip and package.conda and package.name == "pytorch"]
     # conda's own build records pip as its installer at times, but has no build tag.
@@ -127,20 +127,20 @@ def two_torches_in_one_folder(scene: Scene) -> Iterator[Result]:
             else "two releases of torch are installed in one folder"
         )
         next_step = "Run `python -c 'import torch'`. Files left by the other copy may or may not break it."
-        evidence = [*copies[:3], *scene.lines_on(Topic.TORCH)]
-        yield scene.likely(Cause.LIBRARY_CONFLICT, summary, evidence, reinstalling(scene), next_step)
+        evidence = [*copies[:3], *view.lines_on(Topic.TORCH)]
+        yield view.likely(Cause.LIBRARY_CONFLICT, summary, evidence, reinstalling(view), next_step)
 
 
 @rule(Stage.WHEELS)
-def hidden_torch(scene: Scene) -> Iterator[Result]:
-    prefix = scene.machine.python.prefix
-    own = [one for one in _records(scene) if one.info.startswith(prefix) and version(one.version) != scene.setup.torch]
-    if own and scene.torch and not (home := folder_of(scene.torch.folder)).startswith(prefix):
+def hidden_torch(view: MachineView) -> Iterator[Result]:
+    prefix = view.machine.python.prefix
+    own = [one for one in _records(view) if one.info.startswith(prefix) and version(one.version) != view.setup.torch]
+    if own and view.torch and not (home := folder_of(view.torch.folder)).startswith(prefix):
         yield Note(
             f"The torch in {home} hides this environment's own torch {own[0].version}. "
             "If that is not meant, uninstall it, or set PYTHONNOUSERSITE=1 and clear PYTHONPATH."
         )
 
 
-def _records(scene: Scene) -> list[Package]:
-    return [package for package in scene.machine.packages if package.name == "torch" and not package.conda]
+def _records(view: MachineView) -> list[Package]:
+    return [package for package in view.machine.packages if package.name == "torch" and not package.conda]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudawhy.engine.entries import Stage
-from cudawhy.engine.machine_view import Scene, seen
+from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.registry import rule
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Evidence, Finding
@@ -28,13 +28,13 @@ _MAX_SHOWN = 3
 
 
 @rule(Stage.LIBRARIES)
-def what_torch_loads(scene: Scene) -> Iterator[Result]:
-    overwritten = {library.path for library in overwritten_libraries(scene)}  # which has a finding of its own
+def what_torch_loads(view: MachineView) -> Iterator[Result]:
+    overwritten = {library.path for library in overwritten_libraries(view)}  # which has a finding of its own
     lacks = [
-        one for one in scene.machine.torch_lacks if not (_DRIVERS_OWN.match(one.name) or one.provider in overwritten)
+        one for one in view.machine.torch_lacks if not (_DRIVERS_OWN.match(one.name) or one.provider in overwritten)
     ]
     by_folder: dict[str, list[LoadedLibrary]] = {}
-    for library in scene.machine.libraries:
+    for library in view.machine.libraries:
         if library.shadows and library.shadows != library.path:
             by_folder.setdefault(folder_of(library.path), []).append(library)
     for group in by_folder.values():
@@ -42,11 +42,11 @@ def what_torch_loads(scene: Scene) -> Iterator[Result]:
         lacks = [lack for lack in lacks if lack not in proof]
         proven = [library for library in group if any(library.path in (one.file, one.provider) for one in proof)]
         if culprits := proven or list(filter(_is_risky, group)):
-            yield _shadowed(culprits, group[0], proof, scene)
+            yield _shadowed(culprits, group[0], proof, view)
         else:
             yield from _harmless(group)
     if lacks:
-        yield _cannot_load(lacks, scene)
+        yield _cannot_load(lacks, view)
 
 
 def _versions(library: LoadedLibrary) -> tuple[Version, Version]:
@@ -89,37 +89,35 @@ def _has_its_own(library: LoadedLibrary) -> bool:
     return stem_of(library.shadows) == stem_of(library.name)
 
 
-def _shadowed(culprits: list[LoadedLibrary], first: LoadedLibrary, proof: Sequence[Lack], scene: Scene) -> Finding:
+def _shadowed(culprits: list[LoadedLibrary], first: LoadedLibrary, proof: Sequence[Lack], view: MachineView) -> Finding:
     """`first` is the one that came first from that folder. It may have drawn the others in."""
     names = some(list(dict.fromkeys(library.name for library in culprits)), 2)
     replaced = [library for library in culprits if _has_its_own(library)]
     summary = f"{_way(first)} makes torch load {names} from {folder_of(first.path)}, "
     summary += "in place of its own" if replaced else "which does not belong to its own cuDNN"
     evidence = [*map(_line, culprits[:_MAX_SHOWN]), *map(lack_line, proof[:1])]
-    word = scene.setup.shell.word
-    if first.found_by in scene.variables:
-        evidence.append(scene.variable(first.found_by))
-        fix = [scene.without_entry(first.found_by, first.entry)]
+    word = view.setup.shell.word
+    if first.found_by in view.variables:
+        evidence.append(view.variable(first.found_by))
+        fix = [view.without_entry(first.found_by, first.entry)]
     else:
         fix = [Install(f"Remove or rename {culprits[0].path}, or uninstall the package that put it there.")]
-        if replaced and first.found_by != "RPATH" and scene.host.system == "Linux":
-            fix.append(
-                scene.first_on_the_library_path("Or put torch's own copy first.", folder_of(replaced[0].shadows))
-            )
+        if replaced and first.found_by != "RPATH" and view.host.system == "Linux":
+            fix.append(view.first_on_the_library_path("Or put torch's own copy first.", folder_of(replaced[0].shadows)))
     if not replaced and first.shadowed_package and first.version:
         wheel = word(f"{first.shadowed_package}=={first.version}.*")
         fix.append(Install("Or install the wheel of that same cuDNN.", f"{{pip}} install --no-deps {wheel}"))
-    next_step = "Run your job once with that change." if scene.usable else "Run `cudawhy check` where there is a GPU."
+    next_step = "Run your job once with that change." if view.usable else "Run `cudawhy check` where there is a GPU."
     confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
-    finding = scene.finding(Cause.LIBRARY_CONFLICT, confidence, summary, evidence, fix, None if proof else next_step)
+    finding = view.finding(Cause.LIBRARY_CONFLICT, confidence, summary, evidence, fix, None if proof else next_step)
     return replace(finding, subjects=tuple(library.name for library in culprits))
 
 
-def _cannot_load(lacks: Sequence[Lack], scene: Scene) -> Finding:
+def _cannot_load(lacks: Sequence[Lack], view: MachineView) -> Finding:
     first, evidence = lacks[0], list(map(lack_line, lacks[:_MAX_SHOWN]))
     if first.kind == "version" and re.match("GLIBCXX|CXXABI", first.name):
         summary = f"torch needs a newer C++ runtime than {first.provider}"
-        return scene.certain(Cause.LIBRARY_CONFLICT, summary, evidence, NEWER_CPP_RUNTIME)
+        return view.certain(Cause.LIBRARY_CONFLICT, summary, evidence, NEWER_CPP_RUNTIME)
     absent = list(dict.fromkeys(lack.name for lack in lacks if lack.kind in ("library", "module")))
     damaged = list(dict.fromkeys(file_name(lack.provider) for lack in lacks if lack.kind == "damaged"))
     if not (absent or damaged):
@@ -127,26 +125,26 @@ def _cannot_load(lacks: Sequence[Lack], scene: Scene) -> Finding:
         summary = (
             f"torch cannot be imported: {file_name(first.file)} needs another version of {name or 'its libraries'}"
         )
-        fix = _mending([name], scene) if NVIDIA_FILE.fullmatch(name) else None
-        return scene.certain(Cause.LIBRARY_CONFLICT, summary, evidence, fix or reinstalling(scene))
+        fix = _mending([name], view) if NVIDIA_FILE.fullmatch(name) else None
+        return view.certain(Cause.LIBRARY_CONFLICT, summary, evidence, fix or reinstalling(view))
     faults = [f"{some(absent)} cannot be found"] if absent else []
     if damaged:
         faults += [
             f"{some(damaged)} {'are' if damaged[1:] else 'is'} damaged, as when a disk fills up during an install"
         ]
     summary = f"torch cannot be imported: {', and '.join(faults)}"
-    fix = _mending([*absent, *damaged], scene, damaged)
-    return scene.certain(Cause.LIBRARY_MISSING, summary, evidence, fix or None)
+    fix = _mending([*absent, *damaged], view, damaged)
+    return view.certain(Cause.LIBRARY_MISSING, summary, evidence, fix or None)
 
 
-def _mending(names: Sequence[str], scene: Scene, damaged: Sequence[str] = ()) -> list[Step]:
+def _mending(names: Sequence[str], view: MachineView, damaged: Sequence[str] = ()) -> list[Step]:
     """A step for each of them. Installing torch again does not repair a wheel of NVIDIA's that is already there."""
     of_nvidia = [name for name in names if NVIDIA_FILE.fullmatch(name)]
-    pins = (restoring(of_nvidia, scene) if of_nvidia else None) or []
+    pins = (restoring(of_nvidia, view) if of_nvidia else None) or []
     rest = [name for name in names if not (pins and name in of_nvidia)]
     of_torch = [name for name in rest if _OF_TORCH.fullmatch(name) or TORCH_OWN_FILE.fullmatch(name) or name in damaged]
-    steps = [*pins, *(reinstalling(scene) if of_torch else ())]
-    if (others := [name for name in rest if name not in of_torch]) and (steps or scene.host.system == "Linux"):
-        path = "LD_LIBRARY_PATH" if scene.host.system == "Linux" else "PATH"
+    steps = [*pins, *(reinstalling(view) if of_torch else ())]
+    if (others := [name for name in rest if name not in of_torch]) and (steps or view.host.system == "Linux"):
+        path = "LD_LIBRARY_PATH" if view.host.system == "Linux" else "PATH"
         steps.insert(0, Install(f"Install the package that has {some(others)}, or add its folder to {path}."))
     return steps

@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.registry import MESSAGES, add_cause, add_harmless, add_symptom, explains
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Finding
@@ -125,9 +125,9 @@ add_harmless(
 )
 
 
-def _other_cuda_on_the_machine(case: Case) -> str | None:
+def _other_cuda_on_the_machine(context: Context) -> str | None:
     """From 1.13 on, torch's wheels load cuBLAS and cuDNN from separate packages, which a system copy can shadow."""
-    setup = case.setup
+    setup = context.setup
     if setup.torch and setup.torch < (1, 13):
         return None
     toolkit = setup.version(Topic.TOOLKIT)
@@ -144,46 +144,46 @@ def _other_cuda_on_the_machine(case: Case) -> str | None:
 
 
 def _shadowed(
-    signals: list[Signal], case: Case, others: list[Cause], next_step: str | None = None
+    signals: list[Signal], context: Context, others: list[Cause], next_step: str | None = None
 ) -> list[Finding] | None:
-    if summary := _other_cuda_on_the_machine(case):
-        facts = case.setup.origins(Topic.TORCH, Topic.TOOLKIT, Topic.LIBRARY_PATH)
-        return case.likely([_CONFLICT, *others], summary, signals, facts, next_step=next_step)
+    if summary := _other_cuda_on_the_machine(context):
+        facts = context.setup.origins(Topic.TORCH, Topic.TOOLKIT, Topic.LIBRARY_PATH)
+        return context.likely([_CONFLICT, *others], summary, signals, facts, next_step=next_step)
     return None
 
 
-def _card_too_new(signals: list[Signal], case: Case) -> list[Finding] | None:
-    if found := card_outside_build(signals, case):
+def _card_too_new(signals: list[Signal], context: Context) -> list[Finding] | None:
+    if found := card_outside_build(signals, context):
         return found
-    setup = case.setup
+    setup = context.setup
     cuda = () if setup.torch_cuda else setup.version(Topic.CUDA) or setup.version(Topic.TOOLKIT)
     for card in setup.capabilities:
         if cuda and cuda_predates(cuda, card) and setup.torch < (1, 13):
             summary = f"{setup.describe(card)} is newer than CUDA {dotted(cuda)}"
             facts = [*setup.card_origins, *setup.origins(Topic.CUDA)]
-            return case.likely([Cause.GPU_TOO_NEW], summary, signals, facts, install_steps(setup))
+            return context.likely([Cause.GPU_TOO_NEW], summary, signals, facts, install_steps(setup))
     return None
 
 
 @explains("cublas-argument")
-def refused_product(signals: list[Signal], case: Case) -> list[Finding] | None:
-    setup = case.setup
+def refused_product(signals: list[Signal], context: Context) -> list[Finding] | None:
+    setup = context.setup
     call = " ".join(signal.values.get("call", "") for signal in signals)
     sizes = {name: int(size) for name, size in re.findall(r"\b([mnk]) (\d{1,15})\b", call)}
     if len(sizes) == 3 and (largest := sorted(sizes.values()))[1] * largest[2] > INT_MAX:
         summary = f"a {largest[2]} x {largest[1]} matrix in this product has more than 2**31 - 1 elements"
-        return case.likely([_LARGE, _CONFLICT], summary, signals)
+        return context.likely([_LARGE, _CONFLICT], summary, signals)
     if "CUDA_R_16BF" in call and setup.capabilities and setup.capabilities[-1] < (8, 0):
         summary = f"bfloat16 products need sm_80, and this is {setup.describe(setup.capabilities[-1])}"
-        return case.likely([Cause.FEATURE_NEEDS_NEWER_GPU], summary, signals, setup.card_origins)
-    if found := _card_too_new(signals, case) or _shadowed(signals, case, [_SHAPE, _LARGE], _HOW_TO_TELL):
+        return context.likely([Cause.FEATURE_NEEDS_NEWER_GPU], summary, signals, setup.card_origins)
+    if found := _card_too_new(signals, context) or _shadowed(signals, context, [_SHAPE, _LARGE], _HOW_TO_TELL):
         return found
     if setup.torch and setup.torch < (1, 10):
         summary = (
             f"torch {setup.torch_name} can pass a product of the wrong shapes on to cuBLAS: "
             "check each Linear layer's input width"
         )
-        return case.likely(
+        return context.likely(
             [_SHAPE, _LARGE, _CONFLICT], summary, signals, setup.origins(Topic.TORCH), next_step=_HOW_TO_TELL
         )
     causes = [_CONFLICT, _SHAPE, _LARGE]
@@ -193,23 +193,23 @@ def refused_product(signals: list[Signal], case: Case) -> list[Finding] | None:
         causes = [Cause.FEATURE_NEEDS_NEWER_GPU, _CONFLICT, _LARGE]
     elif setup.torch >= (2,):  # these check shapes first, though an extension may not
         causes = [_CONFLICT, _LARGE, _SHAPE]
-    return case.candidates(causes, signals, next_step=_HOW_TO_TELL)
+    return context.candidates(causes, signals, next_step=_HOW_TO_TELL)
 
 
 @explains("library-execution", "cudnn-start", "library-start", "invalid-argument")
-def library_failed(signals: list[Signal], case: Case) -> list[Finding] | None:
-    if case.having("device-assert", "illegal-access"):
+def library_failed(signals: list[Signal], context: Context) -> list[Finding] | None:
+    if context.having("device-assert", "illegal-access"):
         return []
-    if case.having("sequence-too-long"):
-        return overlong_sequence(signals, case)
-    if found := known_defect(signals, case) or _card_too_new(signals, case):
+    if context.having("sequence-too-long"):
+        return overlong_sequence(signals, context)
+    if found := known_defect(signals, context) or _card_too_new(signals, context):
         return found
-    return _shadowed(signals, case, [Cause.OUT_OF_MEMORY]) if signals[0].key == "cudnn-start" else None
+    return _shadowed(signals, context, [Cause.OUT_OF_MEMORY]) if signals[0].key == "cudnn-start" else None
 
 
 @explains("cufft-internal")
-def known_defect(signals: list[Signal], case: Case) -> list[Finding] | None:
-    setup = case.setup
+def known_defect(signals: list[Signal], context: Context) -> list[Finding] | None:
+    setup = context.setup
     cuda = setup.torch_cuda or next((build.cuda for build in setup.builds if build.default), setup.version(Topic.CUDA))
     for defect in DEFECTS:
         same_torch = defect.affects((*setup.torch, 0)[:3] if setup.torch else ())
@@ -218,5 +218,5 @@ def known_defect(signals: list[Signal], case: Case) -> list[Finding] | None:
             fix = [Advice(defect.remedy), *(install_steps(setup, keep_version=False) or [])]
             facts = [*setup.card_origins, *setup.origins(Topic.TORCH_CUDA, Topic.TORCH)]
             causes = [Cause.LIBRARY_BUG, *MESSAGES[signals[0].key].causes]
-            return case.likely(causes, f"{defect.summary} ({defect.source})", signals, facts, fix)
+            return context.likely(causes, f"{defect.summary} ({defect.source})", signals, facts, fix)
     return None

@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Priority
 from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import CAUSES, add_cause, add_fault, add_harmless, add_symptom, explains
@@ -111,11 +111,11 @@ add_harmless(
 
 
 @explains("library-not-found")
-def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
-    setup = case.setup
+def whose_library(signals: list[Signal], context: Context) -> list[Finding]:
+    setup = context.setup
     for signal in signals:
         library = file_name(signal.values.get("library") or signal.values.get("file", ""))
-        importer = importer_of(signal, case)
+        importer = importer_of(signal, context)
         if re.match(r"libcuda\.so|cuda$|libnvidia-ml|nvcuda", library):
             if "library" in signal.values or library == "libcuda.so":
                 fix: list[Step] = [
@@ -125,7 +125,7 @@ def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
                         "ldconfig -p | grep libcuda",
                     )
                 ]
-                return case.likely(
+                return context.likely(
                     [Cause.LIBRARY_MISSING, Cause.DRIVER_MISSING],
                     "the driver's libcuda.so cannot be found under that name",
                     [signal],
@@ -134,26 +134,26 @@ def whose_library(signals: list[Signal], case: Case) -> list[Finding]:
             causes = [Cause.DRIVER_MISSING, Cause.GPU_HIDDEN, Cause.LIBRARY_MISSING]
             if setup.platform is Platform.CONTAINER and "nvidia-container-cli" not in signal.origin.text:
                 causes = [Cause.GPU_HIDDEN, *causes]
-            return case.likely(
+            return context.likely(
                 causes, f"{library} comes with the NVIDIA driver, and this process cannot find it", [signal]
             )
         if TORCH_LIBRARY.match(library) and importer != "torch":
             if "cuda" in library and (setup.cpu_build or not re.search(r"_cu\.|_cpp\.", library)):
                 summary = f"an extension needs {library}, which only CUDA builds of torch have"
-                return case.likely([Cause.CPU_ONLY_BUILD, Cause.EXTENSION_ABI_MISMATCH], summary, [signal])
+                return context.likely([Cause.CPU_ONLY_BUILD, Cause.EXTENSION_ABI_MISMATCH], summary, [signal])
             fix = [
                 ChangeCode("Import torch before the extension."),
-                *(rebuild_steps(case, importer) or CAUSES[Cause.EXTENSION_ABI_MISMATCH].fix),
+                *(rebuild_steps(context, importer) or CAUSES[Cause.EXTENSION_ABI_MISMATCH].fix),
             ]
             summary = f"an extension needs {library}, which this torch lacks or has not loaded yet"
-            return case.likely([Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING], summary, [signal], fix=fix)
+            return context.likely([Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING], summary, [signal], fix=fix)
         if CUDA_LIBRARY.match(library) or TORCH_LIBRARY.match(library):
-            return _missing_cuda_library(signal, case, library, importer)
+            return _missing_cuda_library(signal, context, library, importer)
     return []
 
 
-def _missing_cuda_library(signal: Signal, case: Case, library: str, importer: str | None) -> list[Finding]:
-    setup = case.setup
+def _missing_cuda_library(signal: Signal, context: Context, library: str, importer: str | None) -> list[Finding]:
+    setup = context.setup
     # These carry CUDA's own version in their names. cuFFT, cuSPARSE and cuDNN count in other ways.
     numbered = re.match(r"lib(?:cudart|cublas|cublasLt|nvrtc)\.so\.([\d.]+)", library)
     wanted = version(numbered[1]) if numbered else ()
@@ -167,7 +167,7 @@ def _missing_cuda_library(signal: Signal, case: Case, library: str, importer: st
             f"{who} was built for CUDA {dotted(wanted) if wanted < (11,) else wanted[0]}, and torch for CUDA "
             f"{dotted(installed)}"
         )
-        return case.likely(
+        return context.likely(
             [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING],
             summary,
             [signal],
@@ -176,27 +176,27 @@ def _missing_cuda_library(signal: Signal, case: Case, library: str, importer: st
     # torch has loaded its own copy by now, so an extension that finds none wants another version.
     if not installed and _TORCH_EXTENSION.match(importer or "") and re.match(r"libcu(?:dart|blas|sparse)", library):
         summary = f"{who} needs {library}, which belongs to another CUDA version than torch's"
-        return case.likely([Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING], summary, [signal])
+        return context.likely([Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING], summary, [signal])
     others = [] if importer == "torch" else [Cause.TOOLKIT_MISMATCH]
     confidence = Confidence.CERTAIN if importer == "torch" else Confidence.LIKELY
-    return case.candidates([Cause.LIBRARY_MISSING, *others], [signal], confidence, f"{library} cannot be found")
+    return context.candidates([Cause.LIBRARY_MISSING, *others], [signal], confidence, f"{library} cannot be found")
 
 
 @explains("windows-dll")
-def whose_dll(signals: list[Signal], case: Case) -> list[Finding]:
+def whose_dll(signals: list[Signal], context: Context) -> list[Finding]:
     for signal in signals:
         file, code = file_name(signal.values.get("file", "")), signal.values.get("code")
-        in_torch = "\\torch\\" in signal.values.get("file", "") or importer_of(signal, case) == "torch"
+        in_torch = "\\torch\\" in signal.values.get("file", "") or importer_of(signal, context) == "torch"
         wrong_version = code in ("127", "182") or "procedure" in signal.origin.text
         if in_torch and (wrong_version or code == "1114"):
             summary = f"{file or 'a DLL of torch'} exists, but binds to another version of a DLL that it needs"
-            return case.likely([Cause.LIBRARY_CONFLICT, Cause.LIBRARY_MISSING], summary, [signal])
+            return context.likely([Cause.LIBRARY_CONFLICT, Cause.LIBRARY_MISSING], summary, [signal])
         if in_torch:
             summary = f"a DLL that {file or 'torch'} needs is missing"
-            return case.likely([Cause.LIBRARY_MISSING, Cause.LIBRARY_CONFLICT], summary, [signal])
-        module = f"{signal.values.get('module', '')} {innermost(case.traceback_for(signal), 3)}".lower()
+            return context.likely([Cause.LIBRARY_MISSING, Cause.LIBRARY_CONFLICT], summary, [signal])
+        module = f"{signal.values.get('module', '')} {innermost(context.traceback_for(signal), 3)}".lower()
         if re.search(r"^_c\b|^_ext\b|cuda|torch|flash_attn|xformers|mmcv|triton", module):
             causes = [Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING, Cause.TOOLKIT_MISMATCH]
             summary = "an extension's DLL does not fit the installed torch or CUDA"
-            return case.likely(causes, summary, [signal], fix=rebuild_steps(case, importer_of(signal, case)))
+            return context.likely(causes, summary, [signal], fix=rebuild_steps(context, importer_of(signal, context)))
     return []

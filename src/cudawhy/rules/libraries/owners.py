@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.frames import frames_of, package_of
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import Install, Step
@@ -20,11 +20,11 @@ TORCH_LIBRARY = re.compile(r"(?i)^(?:lib)?(?:torch|c10|caffe2|shm|fbgemm)")
 PLAIN_NAME = re.compile(r"[A-Za-z]\w{0,40}", re.ASCII)
 
 
-def importer_of(signal: Signal, case: Case) -> str | None:
+def importer_of(signal: Signal, context: Context) -> str | None:
     """The package whose import failed. Empty for code that is no installed package, and None if unknown."""
     frames = [
         frame
-        for frame in frames_of(case.traceback_for(signal))
+        for frame in frames_of(context.traceback_for(signal))
         if not re.search(r"importlib|ctypes|_ops\.py", frame.file)
     ]
     if not frames:
@@ -32,8 +32,8 @@ def importer_of(signal: Signal, case: Case) -> str | None:
     return "torch" if re.search(r"[\\/]torch[\\/_]", frames[-1].file) else package_of(frames[-1].file) or ""
 
 
-def rebuild_steps(case: Case, package: str | None) -> list[Step] | None:
-    setup = case.setup
+def rebuild_steps(context: Context, package: str | None) -> list[Step] | None:
+    setup = context.setup
     if package in ("torchvision", "torchaudio"):
         partners = {getattr(build, package) for build in builds() if build.torch == setup.torch} - {""}
         # On Windows, a plain reinstall would bring the CPU build.

@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Priority
 from cudawhy.engine.registry import CAUSES, add_cause, add_fault, add_harmless, add_symptom, explains
 from cudawhy.model.cause import Cause
@@ -135,7 +135,7 @@ def _sizes(pattern: str, text: str) -> list[float]:
 
 
 @explains("memory-taken")
-def taken_before_the_start(signals: list[Signal], case: Case) -> list[Finding] | None:
+def taken_before_the_start(signals: list[Signal], context: Context) -> list[Finding] | None:
     try:
         free, total = (float(signals[0].values[name]) for name in ("left", "capacity"))
         share = int(free / total * 100 - 1) / 100
@@ -144,12 +144,12 @@ def taken_before_the_start(signals: list[Signal], case: Case) -> list[Finding] |
     summary = f"{total - free:.1f} of the GPU's {total:.1f} GiB were taken before vLLM started, by other processes"
     lower = Rerun(f"Or ask only for what is free, if the model fits in that: pass --gpu-memory-utilization {share}.")
     fix = [_FIND_THE_OTHERS, *([lower] if share >= 0.1 else [])]
-    return case.certain(Cause.OUT_OF_MEMORY, summary, signals, fix=fix)
+    return context.certain(Cause.OUT_OF_MEMORY, summary, signals, fix=fix)
 
 
 @explains("out-of-memory")
-def without_figures(signals: list[Signal], case: Case) -> list[Finding] | None:
-    return [] if case.having("torch-out-of-memory") else None
+def without_figures(signals: list[Signal], context: Context) -> list[Finding] | None:
+    return [] if context.having("torch-out-of-memory") else None
 
 
 class _Figures:
@@ -170,15 +170,15 @@ _Reading = tuple[str, list[Step]]
 
 
 @explains("torch-out-of-memory")
-def who_holds_the_memory(signals: list[Signal], case: Case) -> list[Finding]:
+def who_holds_the_memory(signals: list[Signal], context: Context) -> list[Finding]:
     figures = _Figures(signals[0])
     summary, fix = _past_a_limit(figures) or _by_holder(figures) or (_ran_out(figures), None)
     if figures.wanted > _ABSURD * (figures.total or _LARGE_CARD_GIB):
         step = (
             "So large a size may be garbage. If the shapes are right, look for an earlier error or a stale extension."
         )
-        return case.likely([Cause.OUT_OF_MEMORY], summary, signals, fix=fix, next_step=step)
-    return case.certain(Cause.OUT_OF_MEMORY, summary, signals, fix=fix)
+        return context.likely([Cause.OUT_OF_MEMORY], summary, signals, fix=fix, next_step=step)
+    return context.certain(Cause.OUT_OF_MEMORY, summary, signals, fix=fix)
 
 
 def _ran_out(figures: _Figures) -> str:

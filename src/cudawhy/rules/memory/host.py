@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Role, Stage, Trait
 from cudawhy.engine.last_run import rebooted_since, role_of
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, add_victim, explains, rule
@@ -125,28 +125,28 @@ def is_kernel_kill(signal: Signal) -> bool:
     return signal.key == "oom-killer" and bool(_KERNEL_WORDING.search(signal.origin.text))
 
 
-def unrelated_kills(case: Case) -> list[Signal]:
+def unrelated_kills(context: Context) -> list[Signal]:
     """The kernel's log holds every kill since boot. They are not the job's if that died in another way."""
-    kills = list(filter(is_kernel_kill, case.signals))
-    other_death = any(run.crash or run.stopped for run in case.runs.values()) or any(
+    kills = list(filter(is_kernel_kill, context.signals))
+    other_death = any(run.crash or run.stopped for run in context.runs.values()) or any(
         signal.level is Level.ERROR and role_of(signal) in (Role.FAULT, Role.SYMPTOM) and signal.key != "oom-killer"
-        for signal in case.signals
+        for signal in context.signals
     )
-    if other_death and not case.having("killed"):
+    if other_death and not context.having("killed"):
         return kills
-    return [signal for signal in kills if rebooted_since(signal.origin, case.boots)]
+    return [signal for signal in kills if rebooted_since(signal.origin, context.boots)]
 
 
 @explains("oom-killer")
-def whose_kill(signals: list[Signal], case: Case) -> list[Finding]:
-    unrelated = {id(signal) for signal in unrelated_kills(case)}
+def whose_kill(signals: list[Signal], context: Context) -> list[Finding]:
+    unrelated = {id(signal) for signal in unrelated_kills(context)}
     own = [signal for signal in signals if id(signal) not in unrelated]
     if not own:
         return []
-    proven = case.having("killed") or any(
+    proven = context.having("killed") or any(
         not _KERNEL_WORDING.search(signal.origin.text) or _JOB_PROCESS.search(signal.origin.text) for signal in own
     )
-    (finding,) = case.as_catalogued(own)
+    (finding,) = context.as_catalogued(own)
     return [
         finding
         if proven
@@ -155,6 +155,6 @@ def whose_kill(signals: list[Signal], case: Case) -> list[Finding]:
 
 
 @rule(Stage.NOTES, "oom-killer")
-def another_process_was_killed(case: Case) -> Iterator[Note]:
-    for kill in unrelated_kills(case)[:1]:
+def another_process_was_killed(context: Context) -> Iterator[Note]:
+    for kill in unrelated_kills(context)[:1]:
         yield Note(f"The kernel killed a process for lack of RAM ({kill.origin.place}), but not, it seems, this job.")

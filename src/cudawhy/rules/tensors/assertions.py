@@ -2,7 +2,7 @@
 
 import re
 
-from cudawhy.engine.context import Case, signal_evidence
+from cudawhy.engine.context import Context, signal_evidence
 from cudawhy.engine.entries import Priority
 from cudawhy.engine.frames import frames_of, innermost
 from cudawhy.engine.registry import add_clue, add_symptom, add_victim, explains
@@ -72,54 +72,54 @@ def _frame_evidence(traceback: Traceback | None) -> list[Evidence]:
 
 
 @explains("row-lookup-assertion", "row-lookup-check")
-def embedding_or_index_select(signals: list[Signal], case: Case) -> list[Finding] | None:
+def embedding_or_index_select(signals: list[Signal], context: Context) -> list[Finding] | None:
     """Embeddings and plain index_select share a kernel, and only the frames tell them apart."""
-    traceback = case.traceback_for(signals[0])
+    traceback = context.traceback_for(signals[0])
     frame, evidence = innermost(traceback), _frame_evidence(traceback)
     if _LOOKUP.search(frame):
-        return case.certain(_EMBEDDING, "a token or position id is outside the embedding table", signals, evidence)
+        return context.certain(_EMBEDDING, "a token or position id is outside the embedding table", signals, evidence)
     if re.search(r"index_(?:select|add|copy|fill)|gather\(|torch_geometric", frame):
-        return case.likely(
+        return context.likely(
             [_INDEX, _EMBEDDING], "an index given to an indexing operation is outside the tensor", signals, evidence
         )
     return None
 
 
 @explains("gather-assertion", "index-assertion")
-def index_on_behalf_of_a_layer(signals: list[Signal], case: Case) -> list[Finding] | None:
-    traceback = case.traceback_for(signals[0])
+def index_on_behalf_of_a_layer(signals: list[Signal], context: Context) -> list[Finding] | None:
+    traceback = context.traceback_for(signals[0])
     frame, evidence = innermost(traceback), _frame_evidence(traceback)
-    if case.having("label-assertion", "row-lookup-assertion"):
-        return case.candidates([_INDEX], signals, Confidence.POSSIBLE, "another assertion failed too")
+    if context.having("label-assertion", "row-lookup-assertion"):
+        return context.candidates([_INDEX], signals, Confidence.POSSIBLE, "another assertion failed too")
     if _LOOKUP.search(frame):
-        return case.likely([_EMBEDDING, _INDEX], "an id is outside an embedding table", signals, evidence)
+        return context.likely([_EMBEDDING, _INDEX], "an id is outside an embedding table", signals, evidence)
     if "one_hot" in frame:
-        return case.likely([_LABEL, _INDEX], "a label given to one_hot is not below num_classes", signals, evidence)
+        return context.likely([_LABEL, _INDEX], "a label given to one_hot is not below num_classes", signals, evidence)
     return None
 
 
 @explains("compiled-index-assertion")
-def compiled_index(signals: list[Signal], case: Case) -> list[Finding] | None:
+def compiled_index(signals: list[Signal], context: Context) -> list[Finding] | None:
     size = signals[0].values.get("size", "")
     if size.isdecimal() and int(size) >= _SMALLEST_VOCABULARY:
         summary = f"an index in compiled code is not below {size}, which looks like a vocabulary's size"
-        return case.likely([_EMBEDDING, _INDEX, _LABEL], summary, signals)
+        return context.likely([_EMBEDDING, _INDEX, _LABEL], summary, signals)
     return None
 
 
-def overlong_sequence(signals: list[Signal], case: Case) -> list[Finding]:
+def overlong_sequence(signals: list[Signal], context: Context) -> list[Finding]:
     summary = "a sequence is longer than the model's position table"
-    warning = signal_evidence(case.having("sequence-too-long"))
-    return case.likely([_EMBEDDING, _LABEL, _INDEX], summary, signals, warning)
+    warning = signal_evidence(context.having("sequence-too-long"))
+    return context.likely([_EMBEDDING, _LABEL, _INDEX], summary, signals, warning)
 
 
 @explains("device-assert")
-def assertion_without_its_line(signals: list[Signal], case: Case) -> list[Finding] | None:
-    traceback = case.traceback_for(signals[0])
+def assertion_without_its_line(signals: list[Signal], context: Context) -> list[Finding] | None:
+    traceback = context.traceback_for(signals[0])
     usual = [_LABEL, _EMBEDDING, _INDEX]
-    if unknown := case.having("other-assertion"):
+    if unknown := context.having("other-assertion"):
         evidence = signal_evidence(unknown, "the check that failed")
-        return case.candidates(
+        return context.candidates(
             [_INDEX, _LABEL, _EMBEDDING],
             signals,
             facts=evidence,
@@ -128,11 +128,11 @@ def assertion_without_its_line(signals: list[Signal], case: Case) -> list[Findin
     for cause, operation, name in _OPERATIONS:
         if operation.search(innermost(traceback)):
             summary = f"a kernel's assertion failed at {name}"
-            return case.likely([cause, *usual], summary, signals, _frame_evidence(traceback), next_step=_HOW_TO_TELL)
-    if case.having("sequence-too-long"):
-        return overlong_sequence(signals, case)
+            return context.likely([cause, *usual], summary, signals, _frame_evidence(traceback), next_step=_HOW_TO_TELL)
+    if context.having("sequence-too-long"):
+        return overlong_sequence(signals, context)
     tilt = []
     for depth in range(1, min(len(frames_of(traceback)), 6) + 1):
         tilt += [cause for cause, words in _SURROUNDINGS if words.search(innermost(traceback, depth))]
     summary = "a kernel's assertion failed, and the line that names it is not in this log"
-    return case.candidates([*tilt, *usual], signals, summary=summary, next_step=_HOW_TO_TELL)
+    return context.candidates([*tilt, *usual], signals, summary=summary, next_step=_HOW_TO_TELL)

@@ -1,6 +1,6 @@
 """Tensors that are too large for a kernel, or empty."""
 
-from cudawhy.engine.context import Case, signal_evidence
+from cudawhy.engine.context import Context, signal_evidence
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import add_cause, add_clue, add_fault, add_symptom, explains
 from cudawhy.model.cause import Cause
@@ -96,8 +96,8 @@ add_fault(
 
 
 @explains("bad-launch")
-def empty_or_too_large(signals: list[Signal], case: Case) -> list[Finding] | None:
-    if empty := case.having("empty-shape"):
+def empty_or_too_large(signals: list[Signal], context: Context) -> list[Finding] | None:
+    if empty := context.having("empty-shape"):
         summary = "a kernel was launched on an empty tensor"
-        return case.likely([Cause.EMPTY_TENSOR, Cause.TENSOR_TOO_LARGE], summary, signals, signal_evidence(empty))
+        return context.likely([Cause.EMPTY_TENSOR, Cause.TENSOR_TOO_LARGE], summary, signals, signal_evidence(empty))
     return None

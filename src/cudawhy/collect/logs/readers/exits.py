@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cudawhy.collect.logs.passage import Passage
 from cudawhy.model.errors import InputError
 from cudawhy.model.hostlist import expanded
-from cudawhy.model.process_facts import Absence, Elision, Exit, Teller, Work
+from cudawhy.model.process_facts import Absence, Elision, Exit, Reporter, Work
 
 TRIGGERS = (
     "noticed that process rank",
@@ -39,24 +39,28 @@ _TABLE_ENTRY = (
 _EXITS = (
     (
         "failed (exitcode",
-        Teller.FIRST_FAILURE,
+        Reporter.FIRST_FAILURE,
         rf"failed \(exitcode: (?P<code>-?{_N})\) local_rank: (?P<local_rank>{_N}) \(pid: (?P<pid>{_N})\)",
     ),
-    ("closing signal", Teller.TEARDOWN, rf"Sending process (?P<pid>{_N}) closing signal"),
+    ("closing signal", Reporter.TEARDOWN, rf"Sending process (?P<pid>{_N}) closing signal"),
     (
         "noticed that process",
-        Teller.OTHER,
+        Reporter.OTHER,
         rf"noticed that process rank (?P<rank>{_N}) with PID \d+ on\snode (?P<host>[\w.-]+) exited on\ssignal "
         rf"(?P<signal>{_N})",
     ),
-    ("terminated with signal", Teller.OTHER, rf"process (?P<local_rank>{_N}) terminated with signal SIG(?P<name>\w+)"),
+    (
+        "terminated with signal",
+        Reporter.OTHER,
+        rf"process (?P<local_rank>{_N}) terminated with signal SIG(?P<name>\w+)",
+    ),
     (
         "terminated with code",
-        Teller.OTHER,
+        Reporter.OTHER,
         rf"Child process with PID (?P<pid>{_N}) terminated with code (?P<code>-?{_N})",
     ),
     # The command that DeepSpeed prints here is that of its last child, whichever failed.
-    ("exits with return code", Teller.OTHER, rf"exits with return code = (?P<code>-?{_N})"),
+    ("exits with return code", Reporter.OTHER, rf"exits with return code = (?P<code>-?{_N})"),
 )
 _SRUN = (
     r"error: (?P<hosts>[\w.,\[\]-]+): tasks? (?P<tasks>[\d,-]+): "
@@ -78,15 +82,15 @@ _ABSENCES = (
 
 
 def read(passage: Passage) -> Iterator[Exit | Work | Absence | Elision]:
-    for gate, teller, pattern in _EXITS:
+    for gate, reporter, pattern in _EXITS:
         for match in passage.find(gate, pattern):
-            yield _exit(passage, match.start(), teller, match.groupdict())
+            yield _exit(passage, match.start(), reporter, match.groupdict())
     for match in passage.find("died unexpectedly", _RAY_ACTOR):
         if "SYSTEM_ERROR" in match["how"]:
-            yield Exit(passage.origin(match.start()), Teller.OTHER, 1, host=match["host"], pid=int(match["pid"]))
+            yield Exit(passage.origin(match.start()), Reporter.OTHER, 1, host=match["host"], pid=int(match["pid"]))
     for match in passage.find("(local_rank: ", _TABLE_ENTRY):
         root = "Root Cause" in passage.text[max(match.start() - 90, 0) : match.start()]
-        yield _exit(passage, match.start("at"), Teller.ROOT_CAUSE if root else Teller.TABLE, match.groupdict())
+        yield _exit(passage, match.start("at"), Reporter.ROOT_CAUSE if root else Reporter.TABLE, match.groupdict())
     yield from _srun(passage)
     for match in passage.find("last enqueued", _WORK):
         origin = passage.origin(match.start("enqueued"))
@@ -99,11 +103,11 @@ def read(passage: Passage) -> Iterator[Exit | Work | Absence | Elision]:
         break
 
 
-def _exit(passage: Passage, offset: int, teller: Teller, told: dict[str, str]) -> Exit:
+def _exit(passage: Passage, offset: int, reporter: Reporter, told: dict[str, str]) -> Exit:
     signal = told.get("signal") or _SIGNAL_NAMES.get(told.get("name", "TERM"), 15)
     rank, local_rank, pid = (int(told[name]) if name in told else None for name in ("rank", "local_rank", "pid"))
     code = int(told["code"]) if "code" in told else -int(signal)
-    return Exit(passage.origin(offset), teller, code, rank, local_rank, told.get("host"), pid)
+    return Exit(passage.origin(offset), reporter, code, rank, local_rank, told.get("host"), pid)
 
 
 def _srun(passage: Passage) -> Iterator[Exit]:
@@ -115,6 +119,6 @@ def _srun(passage: Passage) -> Iterator[Exit]:
         origin, code = passage.origin(match.start()), int(match["code"] or -_SIGNALS[match["how"]])
         if len(hosts) == len(tasks) > 1:
             pairs = zip(hosts, tasks, strict=True)
-            yield from (Exit(origin, Teller.SRUN, code, host=host, tasks=(task,)) for host, task in pairs)
+            yield from (Exit(origin, Reporter.SRUN, code, host=host, tasks=(task,)) for host, task in pairs)
         else:
-            yield Exit(origin, Teller.SRUN, code, host=hosts[0] if len(hosts) == 1 else None, tasks=tasks)
+            yield Exit(origin, Reporter.SRUN, code, host=hosts[0] if len(hosts) == 1 else None, tasks=tasks)

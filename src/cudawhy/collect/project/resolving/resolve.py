@@ -17,7 +17,7 @@ from cudawhy.collect.project.resolving.releases import (
 )
 from cudawhy.collect.project.resolving.wheels import choose_wheel, own_index, torch_pins
 from cudawhy.model.facts import Origin, Setting, Topic
-from cudawhy.model.pins import COMPANIONS, FAMILY, Format, Install, Pin, Project, Request, Tool, Variant
+from cudawhy.model.pins import COMPANIONS, FAMILY, Format, Pin, Project, Request, Resolution, Tool, Variant
 from cudawhy.tables.rows import Version, dotted
 from cudawhy.tables.stack import has_gpu_code
 
@@ -28,10 +28,10 @@ _FEWEST_IN_A_FREEZE = 6
 _REPLACES = {"force-reinstall", "reinstall", "ignore-installed", "project"}
 
 
-def installs(project: Project, system: str, python: Version) -> list[Install]:
+def installs(project: Project, system: str, python: Version) -> list[Resolution]:
     system = "linux" if project.format is Format.DOCKERFILE else system
     python = () if project.format is Format.DOCKERFILE else python[:2]
-    found: dict[tuple[str, str, tuple[Origin, ...]], Install] = {}
+    found: dict[tuple[str, str, tuple[Origin, ...]], Resolution] = {}
     for variant in project.variants:
         for install in _by_python(project, variant, system, python):
             found.setdefault((install.torch, install.conflict, install.origins[:1]), install)
@@ -40,17 +40,17 @@ def installs(project: Project, system: str, python: Version) -> list[Install]:
     return [replace(it, allowed=counterpart(it, asked).allowed) if from_manifest(project, it) else it for it in chosen]
 
 
-def from_manifest(project: Project, install: Install) -> bool:
+def from_manifest(project: Project, install: Resolution) -> bool:
     flags = install.variant.requests[install.decided_by].flags if install.torch else frozenset()
     return bool(project.manifest) and (project.format is Format.UV_LOCK or "project" in flags)
 
 
-def counterpart(locked: Install, asked: list[Install]) -> Install:
+def counterpart(locked: Resolution, asked: list[Resolution]) -> Resolution:
     """The install of a pyproject.toml that one of its lock's comes from."""
     return max(asked, key=lambda it: (it.variant.label == locked.variant.label, locked.pythons[-1] in it.pythons))
 
 
-def _by_python(project: Project, variant: Variant, system: str, python: Version) -> list[Install]:
+def _by_python(project: Project, variant: Variant, system: str, python: Version) -> list[Resolution]:
     """One install, or one for each range of Pythons where markers set them apart."""
     pythons = pythons_for(variant.python) or pythons_for(None)
     if python and (python in pythons or not variant.python):
@@ -58,7 +58,7 @@ def _by_python(project: Project, variant: Variant, system: str, python: Version)
     elif python and project.format in (Format.PYPROJECT, Format.UV_LOCK):
         note = f"The project asks for {python_span(pythons)}, so Python {dotted(python)} was not used."
         variant = replace(variant, notes=(*variant.notes, note))
-    merged: list[Install] = []
+    merged: list[Resolution] = []
     for failing, group in reversed(_by_markers(variant, system, pythons)):
         install = _install(project, _without(variant, failing), system, group)
         if merged and (merged[-1].torch, merged[-1].origins[:1]) == (install.torch, install.origins[:1]):
@@ -87,11 +87,11 @@ def _without(variant: Variant, failing: set[str]) -> Variant:
     return replace(variant, requests=tuple(map(kept, variant.requests)))
 
 
-def _install(project: Project, variant: Variant, system: str, pythons: list[Version]) -> Install:
+def _install(project: Project, variant: Variant, system: str, pythons: list[Version]) -> Resolution:
     choice, decided, present = _followed(project, variant, system, pythons)
     settings = tuple(_settings(project, variant, choice, present))
     notes = variant.notes + tuple(_notes(project, variant, choice, system, pythons))
-    install = Install(variant.label, system, settings, notes=notes, pythons=tuple(pythons), variant=variant)
+    install = Resolution(variant.label, system, settings, notes=notes, pythons=tuple(pythons), variant=variant)
     install = replace(install, add_ons=_add_ons(variant), pins_numpy_2=_pins_numpy_2(variant))
     if misnamed := [pin for request in variant.uses(Tool.PIP) for pin in request.named("pytorch") if not pin.url]:
         conflict = "On PyPI the package is named torch: installing pytorch fails."

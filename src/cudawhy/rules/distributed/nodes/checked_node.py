@@ -11,7 +11,7 @@ from cudawhy.tables.libraries import stem_of
 
 
 @dataclass
-class Visit:
+class CheckedNode:
     name: str  # no other visit has it
     machine: Machine
     checkup: Checkup

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.machine_view import gpus, seen
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Finding
@@ -11,7 +11,7 @@ from cudawhy.model.fleet import abridged
 from cudawhy.model.machine import TORCH_VERSION
 from cudawhy.model.steps import Rerun
 from cudawhy.rules.common_steps import KERNEL_LOG
-from cudawhy.rules.distributed.nodes.checked_node import Visit
+from cudawhy.rules.distributed.nodes.checked_node import CheckedNode
 from cudawhy.tables.rows import version
 
 _MAX_GROUPS = 4
@@ -19,33 +19,33 @@ _SAME_EVERYWHERE = (Rerun("Run every node from the same image or environment."),
 _TRY_IT = "Run one all_reduce across an odd node and another. NCCL 2.23 and later refuse a peer of another version."
 
 
-class Odd(NamedTuple):
-    visits: Sequence[Visit]
+class NodeGroup(NamedTuple):
+    visits: Sequence[CheckedNode]
     finding: Finding
 
 
-def _groups(visits: Sequence[Visit], value: Callable[[Visit], str]) -> list[tuple[str, list[Visit]]]:
+def _groups(visits: Sequence[CheckedNode], value: Callable[[CheckedNode], str]) -> list[tuple[str, list[CheckedNode]]]:
     """The usual value comes first. Among equally many, that is the newest."""
-    groups: dict[str, list[Visit]] = {}
+    groups: dict[str, list[CheckedNode]] = {}
     for visit in visits:
         if found := value(visit):
             groups.setdefault(found, []).append(visit)
     return sorted(groups.items(), key=lambda group: (len(group[1]), version(group[0]), group[0]), reverse=True)
 
 
-def named(visits: Sequence[Visit]) -> str:
+def named(visits: Sequence[CheckedNode]) -> str:
     return abridged(visit.name for visit in visits)
 
 
-def _have(visits: Sequence[Visit]) -> str:
+def _have(visits: Sequence[CheckedNode]) -> str:
     return f"{named(visits)} {'has' if len(visits) == 1 else 'have'}"
 
 
-def _others(visits: Sequence[Visit]) -> str:
+def _others(visits: Sequence[CheckedNode]) -> str:
     return _have(visits) if len(visits) == 1 else f"{len(visits):,} other nodes have"
 
 
-def odd_ones(visits: Sequence[Visit]) -> Iterator[Odd | str]:
+def differences(visits: Sequence[CheckedNode]) -> Iterator[NodeGroup | str]:
     """Only nodes that one job could span are compared."""
     hosts = {visit.machine.name: visit for visit in visits if visit.answered and not visit.machine.request.gpus}
     peers = [visit for visit in hosts.values() if not visit.cordoned]
@@ -59,7 +59,7 @@ def odd_ones(visits: Sequence[Visit]) -> Iterator[Odd | str]:
         yield f"{_have(rest)} yet other drivers."
 
 
-def _without_torch(peers: Sequence[Visit]) -> Iterator[Odd]:
+def _without_torch(peers: Sequence[CheckedNode]) -> Iterator[NodeGroup]:
     having = [visit for visit in peers if visit.machine.module("torch")]
     asked = [visit for visit in peers if not any(TORCH_VERSION in thing for thing in visit.machine.unchecked)]
     lacking = [visit for visit in asked if visit.machine.node and not visit.machine.module("torch")]
@@ -67,7 +67,7 @@ def _without_torch(peers: Sequence[Visit]) -> Iterator[Odd]:
         summary = f"torch is not installed, and {_others(having)} it"
         evidence = (seen(lacking[0].machine.python.executable, "has no torch"),)
         next_step = "Run `python -c 'import torch'` there, in the job's environment. Its disk may not be mounted."
-        yield Odd(
+        yield NodeGroup(
             lacking,
             Finding(
                 Cause.LIBRARY_MISSING,
@@ -80,7 +80,7 @@ def _without_torch(peers: Sequence[Visit]) -> Iterator[Odd]:
         )
 
 
-def _torch_and_nccl(peers: Sequence[Visit]) -> Iterator[Odd | str]:
+def _torch_and_nccl(peers: Sequence[CheckedNode]) -> Iterator[NodeGroup | str]:
     torches, nccls = _groups(peers, lambda visit: visit.torch), _groups(peers, lambda visit: visit.nccl)
     usual_nccl = nccls[0][0] if nccls else ""
     blamed: set[str] = set()
@@ -90,13 +90,13 @@ def _torch_and_nccl(peers: Sequence[Visit]) -> Iterator[Odd | str]:
             yield f"{_have(odd)} torch {release}, and {_others(others)} {usual}. Builds of one release work together."
         elif version(release)[:2] != version(usual)[:2]:
             blamed.update(visit.name for visit in odd)
-            yield Odd(odd, _differs("torch", release, usual, odd, others))
+            yield NodeGroup(odd, _differs("torch", release, usual, odd, others))
     for release, group in nccls[1:]:
         if odd := [visit for visit in group if visit.name not in blamed]:
-            yield Odd(odd, _differs("NCCL", release, usual_nccl, odd, nccls[0][1]))
+            yield NodeGroup(odd, _differs("NCCL", release, usual_nccl, odd, nccls[0][1]))
 
 
-def _differs(what: str, release: str, usual: str, odd: Sequence[Visit], others: Sequence[Visit]) -> Finding:
+def _differs(what: str, release: str, usual: str, odd: Sequence[CheckedNode], others: Sequence[CheckedNode]) -> Finding:
     evidence = tuple(
         seen(named(group), f"torch {group[0].torch}" + (f", NCCL {group[0].nccl}" if group[0].nccl else ""))
         for group in (odd, others)
@@ -107,7 +107,7 @@ def _differs(what: str, release: str, usual: str, odd: Sequence[Visit], others: 
     )
 
 
-def _fewer_gpus(peers: Sequence[Visit]) -> Iterator[Odd | str]:
+def _fewer_gpus(peers: Sequence[CheckedNode]) -> Iterator[NodeGroup | str]:
     """A node that restarted with a dead GPU agrees with itself and with its scheduler. Only its peers tell."""
     for card, same in _groups(peers, lambda visit: visit.card):
         (usual, others), *rest = _groups(same, lambda visit: str(visit.fitted))
@@ -121,7 +121,7 @@ def _fewer_gpus(peers: Sequence[Visit]) -> Iterator[Odd | str]:
                 continue
             summary = f"the node has {gpus(count)}, and {_others(others)} {usual} of the same card"
             evidence = [seen(named(odd), f"{count} x {card}"), seen(named(others), f"{usual} x {card}")]
-            yield Odd(
+            yield NodeGroup(
                 odd,
-                Case(()).finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, (), evidence, None, KERNEL_LOG),
+                Context(()).finding(Cause.GPU_NOT_DETECTED, Confidence.LIKELY, summary, (), evidence, None, KERNEL_LOG),
             )

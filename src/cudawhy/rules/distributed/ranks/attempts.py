@@ -7,7 +7,7 @@ from cudawhy.engine.entries import Role
 from cudawhy.engine.frames import is_launcher
 from cudawhy.engine.last_run import role_of
 from cudawhy.model.facts import Event, Level, Milestone, Signal, Traceback
-from cudawhy.model.process_facts import Alias, Exit, Extent, Managed, Placement, Sighting, Teller
+from cudawhy.model.process_facts import Alias, Exit, Extent, Managed, Placement, ProcessFact, Reporter
 from cudawhy.rules.distributed.ranks.log_index import Log, Moment, is_about_the_node
 
 _PROGRESS_LINES = 3
@@ -37,17 +37,17 @@ def _part(log: Log, start: int, end: int | None) -> Log:
     if not start and end is None:
         return log
 
-    def within(one: Moment | Sighting) -> bool:
+    def within(one: Moment | ProcessFact) -> bool:
         return start <= one.origin.position and (end is None or one.origin.position < end)
 
     facts = [fact for fact in log.facts if within(fact) or (end is None and is_about_the_node(fact))]
-    placed_again = any(isinstance(one, Placement) and within(one) for one in log.sightings)
+    placed_again = any(isinstance(one, Placement) and within(one) for one in log.process_facts)
     lasting = (Extent, Managed, Alias) if placed_again else (Extent, Managed, Alias, Placement)
-    sightings = [one for one in log.sightings if within(one) or isinstance(one, lasting)]
-    return replace(log, facts=facts, sightings=sightings)
+    process_facts = [one for one in log.process_facts if within(one) or isinstance(one, lasting)]
+    return replace(log, facts=facts, process_facts=process_facts)
 
 
-def _is_trouble(one: Moment | Sighting) -> bool:
+def _is_trouble(one: Moment | ProcessFact) -> bool:
     if isinstance(one, Signal):
         return one.level is Level.ERROR and role_of(one) in (Role.FAULT, Role.SYMPTOM, Role.VICTIM)
     if isinstance(one, Traceback):
@@ -57,13 +57,13 @@ def _is_trouble(one: Moment | Sighting) -> bool:
 
 def _launcher_of(one: Exit) -> Hashable:
     """What is the same each time that one launcher, or its successor, reports a failure."""
-    if one.teller is Teller.ROOT_CAUSE:
-        return one.teller, one.host, (one.rank or 0) - (one.local_rank or 0)
+    if one.reporter is Reporter.ROOT_CAUSE:
+        return one.reporter, one.host, (one.rank or 0) - (one.local_rank or 0)
     origin = one.origin
     own_pid = origin.text.partition(" torch/")[0].rpartition(" ")[2] if " torch/" in origin.text else None
     told_apart = own_pid or origin.task is not None or origin.host
-    first = one.teller is Teller.FIRST_FAILURE
-    return (one.teller, own_pid, origin.task, origin.host) if first and told_apart else None
+    first = one.reporter is Reporter.FIRST_FAILURE
+    return (one.reporter, own_pid, origin.task, origin.host) if first and told_apart else None
 
 
 class _Restarts:
@@ -77,7 +77,7 @@ class _Restarts:
         self._pids: dict[Hashable, int] = {}
         self._reported: dict[Hashable, int] = {}
         self._failed: set[int] = set()
-        for one in sorted([*log.facts, *log.sightings], key=lambda one: one.origin.position):
+        for one in sorted([*log.facts, *log.process_facts], key=lambda one: one.origin.position):
             if isinstance(one, Placement):
                 self._take_placement(one)
             elif _is_trouble(one):
@@ -105,7 +105,7 @@ class _Restarts:
             if len(self._progress) >= _PROGRESS_LINES or one.event is Event.FINISH:
                 self._confirm()
 
-    def _take_trouble(self, one: Moment | Sighting, rank: int | None) -> None:
+    def _take_trouble(self, one: Moment | ProcessFact, rank: int | None) -> None:
         launcher = _launcher_of(one) if isinstance(one, Exit) else None
         if launcher in self._reported:
             self._suspected = self._suspected or max(self._reported.values()) + 1
@@ -142,8 +142,8 @@ def _has_other_launchers(log: Log) -> bool:
         return False
     errors = ((one.origin.position, one.origin.rank) for one in log.facts if _is_trouble(one) and one.origin.stated)
     before, after = _split_at(min(ends) + 1, errors)
-    launchers = {_launcher_of(one) for one in log.all(Exit) if one.teller is Teller.ROOT_CAUSE}
-    launchers |= {one.origin.host for one in log.all(Exit) if one.teller is Teller.OTHER and one.origin.host}
+    launchers = {_launcher_of(one) for one in log.all(Exit) if one.reporter is Reporter.ROOT_CAUSE}
+    launchers |= {one.origin.host for one in log.all(Exit) if one.reporter is Reporter.OTHER and one.origin.host}
     return len(launchers) > 1 or (bool(after) and before.isdisjoint(after))
 
 

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudawhy.engine.context import Case, as_evidence
+from cudawhy.engine.context import Context, as_evidence
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.registry import has_trait
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Action, Confidence, Evidence, Finding
 from cudawhy.model.facts import Signal
-from cudawhy.model.process_facts import Teller
+from cudawhy.model.process_facts import Reporter
 from cudawhy.model.steps import Inspect, Rerun, Step
 from cudawhy.rules.distributed.ranks.job import Job
 from cudawhy.rules.distributed.ranks.process_ends import FOLLOWED, OWN, Fate, ProcessEnd
-from cudawhy.rules.distributed.ranks.rank_map import Seat
+from cudawhy.rules.distributed.ranks.rank_map import RankPlace
 from cudawhy.rules.distributed.ranks.suspects import Manner, Suspects
 from cudawhy.rules.distributed.timeouts import LONGER_WAIT, SAME_CALLS
 
@@ -45,7 +45,7 @@ def _failed_late(victims: Sequence[ProcessEnd]) -> list[ProcessEnd]:
 
 
 def _told_first(one: ProcessEnd) -> bool:
-    return one.exit is not None and one.exit.teller is Teller.FIRST_FAILURE
+    return one.exit is not None and one.exit.reporter is Reporter.FIRST_FAILURE
 
 
 def _identified(one: ProcessEnd, job: Job) -> list[ProcessEnd]:
@@ -68,7 +68,7 @@ def with_ranks(finding: Finding, ranks: Sequence[int], host: str | None) -> Find
     return replace(finding, rank=next(iter(ranks), None), ranks=tuple(sorted(ranks)) or None, host=host)
 
 
-def seated(finding: Finding, job: Job, culprits: Sequence[ProcessEnd], suspects: Suspects | None) -> Finding:
+def with_culprits(finding: Finding, job: Job, culprits: Sequence[ProcessEnd], suspects: Suspects | None) -> Finding:
     if culprits:
         ranks, host = _ranks_behind(finding, job, _matching(finding, culprits))
     elif suspects:
@@ -77,7 +77,7 @@ def seated(finding: Finding, job: Job, culprits: Sequence[ProcessEnd], suspects:
         ranks, host = [], None
     else:
         return finding
-    seat = job.seat(ranks[0]) if ranks else Seat()
+    seat = job.seat(ranks[0]) if ranks else RankPlace()
     of_a_host = has_trait(finding.cause, Trait.OF_NO_GPU) or (suspects and suspects.host)
     return replace(with_ranks(finding, ranks, seat.host or host), gpu=finding.gpu or (None if of_a_host else seat.gpu))
 
@@ -110,20 +110,20 @@ def _key(one: ProcessEnd) -> object:
     return one.error.key if isinstance(one.error, Signal) else one.fate
 
 
-def with_suspects(findings: list[Finding], suspects: Suspects, job: Job, case: Case) -> list[Finding]:
+def with_suspects(findings: list[Finding], suspects: Suspects, job: Job, context: Context) -> list[Finding]:
     """Says whom the victims waited for."""
     first = findings[0] if findings else None
     if (first and not _is_a_victims(first)) or (not first and job.outcomes.having(Fate.CRASH)):
         return findings
     if not suspects.summary:
         return [replace(first, next=suspects.next), *findings[1:]] if first else findings
-    found = _of_the_suspects(first, suspects, job, case)
+    found = _of_the_suspects(first, suspects, job, context)
     other = Cause.NODE_LOST if suspects.host else Cause.NETWORK_FAILURE
     open_to_it = other is not found.cause and (suspects.host or found.confidence is Confidence.POSSIBLE)
-    return [found, *case.suspects([other] if open_to_it else [], ())]
+    return [found, *context.suspects([other] if open_to_it else [], ())]
 
 
-def _of_the_suspects(first: Finding | None, suspects: Suspects, job: Job, case: Case) -> Finding:
+def _of_the_suspects(first: Finding | None, suspects: Suspects, job: Job, context: Context) -> Finding:
     left = any(rank in job.by_rank and job.by_rank[rank].fate is Fate.FINISHED for rank in suspects.ranks)
     cause, confidence = _cause_of_the_wait(
         first, suspects, bool(left or job.outcomes.having(Fate.WAITED) or job.recordings)
@@ -138,7 +138,7 @@ def _of_the_suspects(first: Finding | None, suspects: Suspects, job: Job, case: 
     if location and suspects.ranks and suspects.manner is Manner.ABSENT:  # they are elsewhere than the others
         summary, location = f"{summary} (the call at {location.file}:{location.line})", None
     theirs = [replace(line, remark="a victim", is_consequence=False) for line in first.evidence[:2]] if first else []
-    found = case.finding(cause, confidence, summary, (), [*suspects.evidence, *theirs], fix, suspects.next)
+    found = context.finding(cause, confidence, summary, (), [*suspects.evidence, *theirs], fix, suspects.next)
     return replace(found, location=location, action=action)
 
 
@@ -165,7 +165,7 @@ def _remedy_for_a_hang(suspects: Suspects, left: bool) -> tuple[list[Step] | Non
 
 
 def without_a_word(
-    culprits: Sequence[ProcessEnd], findings: list[Finding], case: Case
+    culprits: Sequence[ProcessEnd], findings: list[Finding], context: Context
 ) -> tuple[list[Finding], list[Evidence]]:
     """For ranks that died with no error of their own: the findings, and what stays unexplained."""
     killed = [one for one in culprits if one.fate is Fate.KILLED]
@@ -174,7 +174,7 @@ def without_a_word(
         return kept, []
     if killed:
         summary = "a process was killed with SIGKILL, which is what the kernel does when RAM runs out"
-        return case.likely([Cause.HOST_OUT_OF_MEMORY], summary, (), [killed[0].origin]), []
+        return context.likely([Cause.HOST_OUT_OF_MEMORY], summary, (), [killed[0].origin]), []
     first = culprits[0]
     code = first.exit.code if first.exit else 0
     how = f"died of {_SIGNALS[code]}" if code in _SIGNALS else f"exited with code {code}"

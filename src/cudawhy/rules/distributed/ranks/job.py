@@ -8,14 +8,14 @@ from typing import TypeVar
 
 from cudawhy.model.clock import Stamp, stamp_in
 from cudawhy.model.facts import Event, Milestone, Origin
-from cudawhy.model.process_facts import Placement, Voice
+from cudawhy.model.process_facts import LastLine, Placement
 from cudawhy.model.recording import Recording
 from cudawhy.rules.distributed.ranks.attempts import last_attempt
 from cudawhy.rules.distributed.ranks.hosts import Hosts, is_address, may_be_same
 from cudawhy.rules.distributed.ranks.log_index import Log
 from cudawhy.rules.distributed.ranks.process_ends import FOLLOWED, OWN, Fate, ProcessEnd, ProcessEnds
-from cudawhy.rules.distributed.ranks.rank_attribution import Speakers
-from cudawhy.rules.distributed.ranks.rank_map import Roster, Seat
+from cudawhy.rules.distributed.ranks.rank_attribution import RankAttribution
+from cudawhy.rules.distributed.ranks.rank_map import RankMap, RankPlace
 from cudawhy.rules.distributed.ranks.stalled_collectives import with_failed_calls
 
 Kind = TypeVar("Kind")
@@ -26,27 +26,27 @@ class Job:
     def __init__(self, logs: Sequence[Log], hosts: Hosts, recordings: Sequence[Recording] = ()) -> None:
         self.logs, self.earlier = last_attempt(logs)
         self.recordings = list(with_failed_calls(recordings))
-        self.roster = Roster(self.logs, hosts)
-        self.speakers = Speakers(self.logs, self.roster)
+        self.rank_map = RankMap(self.logs, hosts)
+        self.speakers = RankAttribution(self.logs, self.rank_map)
         self.outcomes = ProcessEnds(self.logs, self.speakers)
 
     def all(self, kind: type[Kind]) -> list[Kind]:
         return [one for log in self.logs for one in log.all(kind)]
 
-    def seat(self, rank: int) -> Seat:
-        return self.roster.seats.get(rank) or Seat()
+    def seat(self, rank: int) -> RankPlace:
+        return self.rank_map.seats.get(rank) or RankPlace()
 
     @cached_property
     def ranks(self) -> list[int]:
         """Launchers count from 0 with no gaps."""
-        known = {*self.roster.seats, *self.by_rank, *(recording.rank for recording in self.recordings)}
+        known = {*self.rank_map.seats, *self.by_rank, *(recording.rank for recording in self.recordings)}
         listed = (group.ranks[-1] for one in self.recordings for group in one.groups.values() if group.ranks)
-        count = max(self.roster.world or 0, max(known, default=-1) + 1, max(listed, default=-1) + 1)
+        count = max(self.rank_map.world or 0, max(known, default=-1) + 1, max(listed, default=-1) + 1)
         return list(range(count)) if count <= 8 * len(known) + 64 else sorted(known)
 
     @property
     def has_peers(self) -> bool:
-        return len(self.roster.seats) > 1 or len(self.by_rank) > 1 or len(self.hosts) > 1
+        return len(self.rank_map.seats) > 1 or len(self.by_rank) > 1 or len(self.hosts) > 1
 
     @cached_property
     def by_rank(self) -> dict[int, ProcessEnd]:
@@ -54,9 +54,9 @@ class Job:
 
     @cached_property
     def hosts(self) -> set[str]:
-        seated = {seat.host for seat in self.roster.seats.values()}
+        with_culprits = {seat.host for seat in self.rank_map.seats.values()}
         others = {log.host for log in self.logs} | {who.host for who in self.outcomes.of}
-        return {host for host in seated | others if host}
+        return {host for host in with_culprits | others if host}
 
     def may_have_run_on(self, host: str) -> bool:
         return host in self.hosts or not self.all_hosts_known or any(may_be_same(host, one) for one in self._host_kinds)
@@ -84,9 +84,11 @@ class Job:
     @cached_property
     def last_words(self) -> dict[int, Origin]:
         """Of each rank whose output is in these logs."""
-        origins = [one.origin for one in self.all(Placement) if one.in_group] + [one.origin for one in self.all(Voice)]
+        origins = [one.origin for one in self.all(Placement) if one.in_group] + [
+            one.origin for one in self.all(LastLine)
+        ]
         origins += [log.extent.origin for log in self.logs]
-        spoken = ((self.roster.who(origin).rank, origin) for origin in origins)
+        spoken = ((self.rank_map.who(origin).rank, origin) for origin in origins)
         return {rank: origin for rank, origin in spoken if rank is not None}
 
     @cached_property

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from cudawhy.engine.context import Case, as_consequence, as_evidence, distinct
+from cudawhy.engine.context import Context, as_consequence, as_evidence, distinct
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.exception_origin import is_plain_bug
 from cudawhy.engine.ranking import at_most_likely, can_explain, one_for_each_gpu
@@ -11,27 +11,27 @@ from cudawhy.engine.registry import has_trait, layer_of
 from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Fact, Setting
-from cudawhy.rules.distributed.ranks.blame import culprits_of, seated, with_ranks, with_suspects, without_a_word
+from cudawhy.rules.distributed.ranks.blame import culprits_of, with_culprits, with_ranks, with_suspects, without_a_word
 from cudawhy.rules.distributed.ranks.hosts import Hosts, may_be_same
 from cudawhy.rules.distributed.ranks.job import Job
-from cudawhy.rules.distributed.ranks.missing_ranks import absentees_of
+from cudawhy.rules.distributed.ranks.missing_ranks import missing_ranks_of
 from cudawhy.rules.distributed.ranks.node_reports import Kind, NodeReport
 from cudawhy.rules.distributed.ranks.process_ends import FOLLOWED, Fate
-from cudawhy.rules.distributed.ranks.relevance import Bearing, bearing_of
+from cudawhy.rules.distributed.ranks.relevance import Relevance, relevance_of
 
 Judge = Callable[[Sequence[Fact]], Diagnosis]
 _MAX_EVIDENCE = 6
 
 
-class Verdict:
+class JobAnalysis:
     def __init__(
         self, job: Job, hosts: Hosts, settings: Sequence[Setting], reports: Sequence[NodeReport], judge: Judge
     ) -> None:
         self.job = job
-        self._case = Case(settings)
+        self._context = Context(settings)
         self.culprits = culprits_of(job)
         self._fates = {one.fate for one in self.culprits}
-        self.suspects = None if self.culprits else absentees_of(job, hosts)
+        self.suspects = None if self.culprits else missing_ranks_of(job, hosts)
         if self.suspects and not self.suspects.proven and self._collectives_differ():
             self.suspects = None
         found = bool(self.culprits or (self.suspects and self.suspects.ranks))
@@ -40,7 +40,9 @@ class Verdict:
         self.notes, self.ending = list(diagnosis.notes), diagnosis.ending
         self._place_the_blame()
         blamed = self._blamed_hosts()
-        self.bearings = sorted((bearing_of(one, job, blamed) for one in reports), key=lambda bearing: bearing.order)
+        self.relevances = sorted(
+            (relevance_of(one, job, blamed) for one in reports), key=lambda relevance: relevance.order
+        )
         self.used: list[NodeReport] = []
         self._weigh_the_nodes()
 
@@ -62,11 +64,11 @@ class Verdict:
     def _place_the_blame(self) -> None:
         job = self.job
         if self.culprits and all(one.error is None for one in self.culprits):
-            self.findings, silent = without_a_word(self.culprits, self.findings, self._case)
+            self.findings, silent = without_a_word(self.culprits, self.findings, self._context)
             self.unexplained += silent
         if self.suspects:
-            self.findings = with_suspects(self.findings, self.suspects, job, self._case)
-        self.findings = [seated(finding, job, self.culprits, self.suspects) for finding in self.findings]
+            self.findings = with_suspects(self.findings, self.suspects, job, self._context)
+        self.findings = [with_culprits(finding, job, self.culprits, self.suspects) for finding in self.findings]
 
     def _blamed_hosts(self) -> set[str | None]:
         if self.suspects and self.suspects.host:
@@ -75,7 +77,7 @@ class Verdict:
         return {one.who.host for one in self.culprits} | {self.job.seat(rank).host for rank in ranks}
 
     def _weigh_the_nodes(self) -> None:
-        standing = [bearing for bearing in self.bearings if self._can_explain(bearing)]
+        standing = [relevance for relevance in self.relevances if self._can_explain(relevance)]
         if not standing:
             return
         best = standing[0]
@@ -100,47 +102,47 @@ class Verdict:
             self.findings = [self._with_the_jobs_lines(faults[0]), *faults[1:]]
             self.unexplained = []
 
-    def _can_explain(self, bearing: Bearing) -> bool:
-        report, first = bearing.report, self.findings[0] if self.findings else None
-        if bearing.objection or self.job.finished:
+    def _can_explain(self, relevance: Relevance) -> bool:
+        report, first = relevance.report, self.findings[0] if self.findings else None
+        if relevance.objection or self.job.finished:
             return False
         if report.kind is Kind.KILL:
-            return self._died_of_the_kill(bearing)
+            return self._died_of_the_kill(relevance)
         sure = None if first is None else first.confidence
         crashed = Fate.CRASH in self._fates
         if report.finding is None:
             return sure is not Confidence.CERTAIN and not crashed
         if report.kind is Kind.PROGRAM:
             vague = sure in (None, Confidence.POSSIBLE) or not self.culprits
-            return bearing.tied and vague and not bearing.doubt and not crashed
+            return relevance.tied and vague and not relevance.doubt and not crashed
         if has_trait(report.finding.cause, Trait.SLOWS_ONLY):
-            return bearing.by_host and not self.culprits
-        return self._explains_the_finding(bearing, report.finding) if first else self._explains_the_end(bearing)
+            return relevance.by_host and not self.culprits
+        return self._explains_the_finding(relevance, report.finding) if first else self._explains_the_end(relevance)
 
-    def _died_of_the_kill(self, bearing: Bearing) -> bool:
+    def _died_of_the_kill(self, relevance: Relevance) -> bool:
         said = any(finding.cause is Cause.HOST_OUT_OF_MEMORY for finding in self.findings[:1])
-        in_the_job = bearing.report.of_a_pod and bearing.report.host in self.job.hosts
-        tied = bearing.tied or in_the_job or Fate.KILLED in self._fates
+        in_the_job = relevance.report.of_a_pod and relevance.report.host in self.job.hosts
+        tied = relevance.tied or in_the_job or Fate.KILLED in self._fates
         only_killed = said or (tied and self._fates <= {Fate.KILLED})
-        return only_killed and (bearing.by_process or not self.job.outcomes.stopped)
+        return only_killed and (relevance.by_process or not self.job.outcomes.stopped)
 
-    def _explains_the_end(self, bearing: Bearing) -> bool:
+    def _explains_the_end(self, relevance: Relevance) -> bool:
         crashes = [one for one in self.culprits if one.fate is Fate.CRASH]
         plain = any(is_plain_bug(one.origin.text) for one in crashes)
-        return not plain and (bearing.tied or not crashes) and not (self.job.outcomes.stopped and bearing.doubt)
+        return not plain and (relevance.tied or not crashes) and not (self.job.outcomes.stopped and relevance.doubt)
 
-    def _explains_the_finding(self, bearing: Bearing, fault: Finding) -> bool:
+    def _explains_the_finding(self, relevance: Relevance, fault: Finding) -> bool:
         first = self.findings[0]
         vague, of_the_cluster = first.confidence is Confidence.POSSIBLE, layer_of(first.cause) == "cluster"
         named_by_a_rank = Fate.FAULT in self._fates
-        if bearing.report.kind is Kind.LOST:
-            return (of_the_cluster and not named_by_a_rank) or not self.culprits or (vague and bearing.tied)
+        if relevance.report.kind is Kind.LOST:
+            return (of_the_cluster and not named_by_a_rank) or not self.culprits or (vague and relevance.tied)
         if of_the_cluster and named_by_a_rank and not vague and first.cause is not Cause.NETWORK_FAILURE:
             return False
         return can_explain(fault, [first])
 
-    def _on_its_ranks(self, bearing: Bearing) -> Finding:
-        report, job = bearing.report, self.job
+    def _on_its_ranks(self, relevance: Relevance) -> Finding:
+        report, job = relevance.report, self.job
         assert report.finding
         blamed = self._blamed_hosts()
         host = report.host or (next(iter(blamed)) if len(blamed) == 1 else None)
@@ -148,26 +150,28 @@ class Verdict:
         finding = with_ranks(report.finding, ranks, host)
         if report.kind not in (Kind.KILL, Kind.LOST):
             finding = replace(finding, gpu=finding.gpu or (job.seat(ranks[0]).gpu if len(ranks) == 1 else None))
-        elif bearing.by_process or (report.kind is Kind.KILL and Fate.KILLED in self._fates):
+        elif relevance.by_process or (report.kind is Kind.KILL and Fate.KILLED in self._fates):
             finding = replace(finding, confidence=Confidence.CERTAIN, next=None)
-        if bearing.doubt or not (bearing.tied or job.outcomes.having(*FOLLOWED) or self.culprits):
+        if relevance.doubt or not (relevance.tied or job.outcomes.having(*FOLLOWED) or self.culprits):
             step = (
-                f"Check the clocks: {bearing.doubt}." if bearing.doubt else "Check that the job stopped at that time."
+                f"Check the clocks: {relevance.doubt}."
+                if relevance.doubt
+                else "Check that the job stopped at that time."
             )
             finding = replace(at_most_likely(finding), next=finding.next or step)
         return finding
 
     def _ranks_hit(self, report: NodeReport, gpu: str | None, host: str | None) -> list[int]:
         """By the best tie that there is: the GPU, a process, the whole node, or the ranks already blamed."""
-        roster, earlier = self.job.roster, self.ranks
-        here = {rank: seat for rank, seat in roster.seats.items() if may_be_same(seat.host, host)}
+        rank_map, earlier = self.job.rank_map, self.ranks
+        here = {rank: seat for rank, seat in rank_map.seats.items() if may_be_same(seat.host, host)}
         placed = gpu and (host or len(self.job.hosts) < 2)
         ties = (
             [rank for rank, seat in here.items() if placed and seat.gpu == gpu and host in (None, seat.host)],
             [rank for rank, seat in here.items() if seat.pid in report.pids],
-            roster.ranks_on(host) or self.job.ranks_of_an_unheard_node if report.kind is Kind.LOST else [],
-            [rank for rank in earlier if rank in here or rank not in roster.seats],
-            roster.ranks_on(host) if report.of_a_pod else [],
+            rank_map.ranks_on(host) or self.job.ranks_of_an_unheard_node if report.kind is Kind.LOST else [],
+            [rank for rank in earlier if rank in here or rank not in rank_map.seats],
+            rank_map.ranks_on(host) if report.of_a_pod else [],
         )
         return sorted(next(filter(None, ties), []), key=lambda rank: (rank not in earlier, rank))
 
@@ -185,7 +189,7 @@ class Verdict:
         return replace(finding, evidence=distinct([*own, *lines]), location=finding.location or location)
 
 
-def _equally_sure(one: Bearing, best: Bearing) -> bool:
+def _equally_sure(one: Relevance, best: Relevance) -> bool:
     if one.report.kind is not best.report.kind and one.report.host != best.report.host:
         return False
     if one.report.host == best.report.host:  # more evidence, or a second GPU

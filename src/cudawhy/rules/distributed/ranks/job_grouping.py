@@ -10,7 +10,7 @@ from cudawhy.engine.last_run import is_own_error, role_of
 from cudawhy.engine.settings_by_machine import Identity, contradict, identity_of
 from cudawhy.model.clock import DAY, Stamp, stamp_in
 from cudawhy.model.facts import Level, Signal, Traceback
-from cudawhy.model.process_facts import Exit, Extent, Managed, Placement, Teller
+from cudawhy.model.process_facts import Exit, Extent, Managed, Placement, Reporter
 from cudawhy.rules.distributed.ranks.log_index import Log, Moment
 from cudawhy.rules.distributed.ranks.log_paths import family_of, shared_length
 
@@ -84,7 +84,7 @@ def _traits_of(log: Log) -> _Traits:
         claims,
         identity_of(log.settings),
         _deaths([one for _, one in fatal], errors) if fatal else set(),
-        any((claims, name.of_one_rank, placements, {one.teller for one in exits} - {Teller.OTHER})),
+        any((claims, name.of_one_rank, placements, {one.reporter for one in exits} - {Reporter.OTHER})),
         bool(errors or tracebacks),
         next(filter(None, stamps), None),
     )

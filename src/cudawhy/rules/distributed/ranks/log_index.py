@@ -9,7 +9,7 @@ from typing import TypeVar, get_args
 from cudawhy.engine.entries import Role
 from cudawhy.engine.last_run import role_of
 from cudawhy.model.facts import Event, Fact, Milestone, Setting, Signal, Traceback, Xid
-from cudawhy.model.process_facts import Alias, Exit, Extent, Managed, NodeEvent, Placement, Sighting, Voice
+from cudawhy.model.process_facts import Alias, Exit, Extent, LastLine, Managed, NodeEvent, Placement, ProcessFact
 from cudawhy.rules.distributed.ranks.hosts import Hosts, is_address, key_of
 from cudawhy.rules.distributed.ranks.log_paths import LogName, known_host_in, likely_host_in, names_of
 from cudawhy.rules.memory.host import is_kernel_kill
@@ -27,7 +27,7 @@ class Log:
     name: LogName
     extent: Extent
     facts: list[Moment] = field(default_factory=list)
-    sightings: list[Sighting] = field(default_factory=list)
+    process_facts: list[ProcessFact] = field(default_factory=list)
     settings: list[Setting] = field(default_factory=list)
     host: str | None = None  # where all of it was written
     filed_under: str | None = None  # the host's name as the path has it
@@ -37,20 +37,20 @@ class Log:
         return self.extent.origin.log
 
     def all(self, kind: type[Kind]) -> list[Kind]:
-        return [item for item in (self.facts if kind in _MOMENTS else self.sightings) if type(item) is kind]
+        return [item for item in (self.facts if kind in _MOMENTS else self.process_facts) if type(item) is kind]
 
     @cached_property
     def stated_ranks(self) -> frozenset[int]:
-        origins = (voice.origin for voice in self.all(Voice))
+        origins = (voice.origin for voice in self.all(LastLine))
         return frozenset(origin.rank for origin in origins if origin.stated and origin.rank is not None)
 
     @cached_property
     def of_a_job(self) -> bool:
-        if self.stated_ranks or any(isinstance(one, Exit | Placement) for one in self.sightings):
+        if self.stated_ranks or any(isinstance(one, Exit | Placement) for one in self.process_facts):
             return True
         if self.name.of_a_node and self.name.rank is None:
             return False
-        listing = any(isinstance(one, Alias | NodeEvent) for one in self.sightings)
+        listing = any(isinstance(one, Alias | NodeEvent) for one in self.process_facts)
         own = (fact for fact in self.facts if not is_about_the_node(fact) and not is_listed(fact))
         return any(True for _ in own) or not (self.facts or listing)
 
@@ -66,9 +66,9 @@ def is_listed(fact: Moment) -> bool:
     return isinstance(fact, Signal) and fact.key == "oom-killer" and bool(_LISTED.search(fact.origin.text))
 
 
-class Shelf:
-    def __init__(self, facts: Sequence[Fact], sightings: Sequence[Sighting], hosts: Hosts) -> None:
-        extents = {one.origin.log: one for one in sightings if isinstance(one, Extent)}
+class LogIndex:
+    def __init__(self, facts: Sequence[Fact], process_facts: Sequence[ProcessFact], hosts: Hosts) -> None:
+        extents = {one.origin.log: one for one in process_facts if isinstance(one, Extent)}
         names = names_of(extent.origin.source for extent in extents.values())
         by_number = {number: Log(names[extent.origin.source], extent) for number, extent in extents.items()}
         self.settings = [fact for fact in facts if isinstance(fact, Setting)]
@@ -77,15 +77,15 @@ class Shelf:
                 by_number[fact.origin.log].facts.append(fact)
             elif fact.origin.log:
                 by_number[fact.origin.log].settings.append(fact)
-        for sighting in sightings:
-            by_number[sighting.origin.log].sightings.append(sighting)
+        for sighting in process_facts:
+            by_number[sighting.origin.log].process_facts.append(sighting)
         self.logs = list(by_number.values())
         self.hosts = hosts
-        self.schedulers = {one.scheduler for one in sightings if isinstance(one, Managed)}
+        self.schedulers = {one.scheduler for one in process_facts if isinstance(one, Managed)}
         for log in self.logs if "kubernetes" in self.schedulers else ():
             _drop_exit_codes(log)
         printed = {log.number: set(_hosts_in(log)) for log in self.logs}
-        _add_hosts(hosts, set().union(*printed.values()), sightings)
+        _add_hosts(hosts, set().union(*printed.values()), process_facts)
         if len(self.logs) != 1:
             self._place_logs(printed)
 
@@ -123,10 +123,10 @@ def _drop_exit_codes(log: Log) -> None:
         log.facts = [fact for fact in log.facts if not _EXIT_CODE.match(fact.origin.text)]
 
 
-def _add_hosts(hosts: Hosts, printed: set[str], sightings: Iterable[Sighting]) -> None:
+def _add_hosts(hosts: Hosts, printed: set[str], process_facts: Iterable[ProcessFact]) -> None:
     for name in sorted(printed):
         hosts.add(name)
-    for one in sightings:
+    for one in process_facts:
         if isinstance(one, Alias):
             hosts.equate(one.name, one.host)
         elif isinstance(one, NodeEvent):
@@ -135,5 +135,5 @@ def _add_hosts(hosts: Hosts, printed: set[str], sightings: Iterable[Sighting]) -
 
 
 def _hosts_in(log: Log) -> Iterator[str]:
-    yield from (one.host for one in log.sightings if isinstance(one, (Placement, Exit)) and one.host)
-    yield from (one.origin.host for items in (log.facts, log.sightings) for one in items if one.origin.host)
+    yield from (one.host for one in log.process_facts if isinstance(one, (Placement, Exit)) and one.host)
+    yield from (one.origin.host for items in (log.facts, log.process_facts) for one in items if one.origin.host)

@@ -20,7 +20,7 @@ _CALL = re.compile(r"SeqNum=(\d+), OpType=(\w+)")
 _PEER = re.compile(r"(?:from|remote) peer ([\w.-]+)<|by peer \[([\d.]+)\]|[Cc]onnect to ([\d.]+)<")
 
 
-def absentees_of(job: Job, hosts: Hosts) -> Suspects | None:
+def missing_ranks_of(job: Job, hosts: Hosts) -> Suspects | None:
     recorded = suspects_in(job.recordings) if job.recordings else None
     if recorded and recorded.ranks and recorded.proven:
         return recorded
@@ -46,7 +46,7 @@ def _named_by_torch(job: Job) -> Suspects | None:
 
 
 def _behind_in_count(job: Job) -> Suspects | None:
-    counts = [(rank, work) for work in job.all(Work) if (rank := job.roster.who(work.origin).rank) is not None]
+    counts = [(rank, work) for work in job.all(Work) if (rank := job.rank_map.who(work.origin).rank) is not None]
     waiting = {rank for rank, work in counts if work.enqueued > work.completed}
     waiting |= {rank for rank, texts in _timeouts(job).items() if any(map(_OWN_TIMEOUT.search, texts))}
     awaited: dict[str, int] = {}
@@ -132,7 +132,7 @@ def _silence_of(quiet: list[int], job: Job) -> Suspects | None:
     hosts = {job.seat(rank).host for rank in quiet}
     host = hosts.pop() if len(hosts) == 1 else None
     heard = all(rank in job.last_words or rank in job.by_rank for rank in quiet)
-    whole = len(quiet) > 1 and quiet == job.roster.ranks_on(host)
+    whole = len(quiet) > 1 and quiet == job.rank_map.ranks_on(host)
     logged = heard or any(log.host == host for log in job.logs if host)
     many = len(quiet) > max(len(job.ranks) // (4 if heard else 8), 1)
     if (many and not (whole and logged)) or (not logged and len(job.ranks) < 3):
@@ -176,7 +176,7 @@ def _named_peer(job: Job, hosts: Hosts) -> Suspects | None:
     summary = f"{counted(len(complaining), 'host')} lost their link to {peer}, and to no other"
     step = f"Pass the logs and `dmesg -T` of {peer}, and check its ports with `ibstat`."
     evidence = (as_evidence(complaints[0].origin, repeats=len(complaints) - 1),)
-    return Suspects(tuple(job.roster.ranks_on(peer)), summary, evidence, step, host=peer)
+    return Suspects(tuple(job.rank_map.ranks_on(peer)), summary, evidence, step, host=peer)
 
 
 def _common_peer(peers: list[tuple[ProcessEnd, str | None]]) -> tuple[str | None, list[ProcessEnd]]:
@@ -199,7 +199,7 @@ def _unheard(job: Job) -> Suspects | None:
     if quiet:
         step = f"These logs hold no timeout of {named(quiet)}. Pass their logs, and their nodes' `dmesg -T`."
         return Suspects((), "", next=step)
-    if job.roster.world is None:
+    if job.rank_map.world is None:
         return None
     step = (
         "Every rank waited, so the logs name no culprit. Pass each node's `dmesg -T`. If those are clean, rerun with "

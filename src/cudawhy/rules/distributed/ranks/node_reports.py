@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from cudawhy.engine.context import Case, as_evidence
+from cudawhy.engine.context import Context, as_evidence
 from cudawhy.engine.diagnose import judge_log, passed_over
 from cudawhy.engine.entries import Trait
 from cudawhy.engine.notes import before_the_reboot
@@ -16,7 +16,7 @@ from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Event, Milestone, Signal, Traceback, Xid
 from cudawhy.model.hostlist import folded
 from cudawhy.model.process_facts import Alias, NodeEvent
-from cudawhy.rules.distributed.ranks.log_index import Log, Moment, Shelf, is_about_the_node, is_listed
+from cudawhy.rules.distributed.ranks.log_index import Log, LogIndex, Moment, is_about_the_node, is_listed
 from cudawhy.rules.distributed.ranks.log_paths import known_host_in
 from cudawhy.rules.hardware.xids import LOOK_ELSEWHERE, may_be_an_echo, read_xids
 
@@ -76,21 +76,21 @@ class NodeReport:
 
 
 class NodeReports:
-    def __init__(self, shelf: Shelf, checkups: Mapping[str, Diagnosis]) -> None:
+    def __init__(self, log_index: LogIndex, checkups: Mapping[str, Diagnosis]) -> None:
         self.all: list[NodeReport] = []
         self.notes: list[str] = []
-        self._shelf = shelf
+        self._log_index = log_index
         by_host: dict[str | None, list[Moment]] = {}
-        for log in shelf.logs:
+        for log in log_index.logs:
             for fact in self._node_facts(log):
                 by_host.setdefault(fact.origin.host, []).append(fact)
-        self._ends = {log.number: uptime_in(log.extent.origin.text) for log in shelf.logs}
+        self._ends = {log.number: uptime_in(log.extent.origin.text) for log in log_index.logs}
         for host, facts in by_host.items():
             boots = [fact for fact in facts if isinstance(fact, Milestone)]
             for episode in _episodes([fact for fact in facts if not isinstance(fact, Milestone)]):
                 self._take(host, episode, boots)
         for name, checkup in checkups.items():
-            host = shelf.hosts.name_of(name)
+            host = log_index.hosts.name_of(name)
             for finding in checkup.findings:
                 if layer_of(finding.cause) == "node" or finding.cause is Cause.NODE_LOST:
                     kind = Kind.LOST if finding.cause is Cause.NODE_LOST else Kind.BROKEN
@@ -106,7 +106,7 @@ class NodeReports:
             for one in self.all
             if one.finding and has_trait(one.finding.cause, Trait.BREAKS_LINKS) and not one.of_a_bystander
         ]
-        explains_a_job = any(one.key == "nvlink-error" for log in self._shelf.logs for one in log.all(Signal))
+        explains_a_job = any(one.key == "nvlink-error" for log in self._log_index.logs for one in log.all(Signal))
 
         def is_excused(report: NodeReport) -> bool:
             outranked = report.of_a_bystander and any(_coincide(report, fault) for fault in broken)
@@ -118,7 +118,7 @@ class NodeReports:
         self.all = [report for report in self.all if not is_excused(report)]
 
     def _node_facts(self, log: Log) -> Iterator[Moment]:
-        hosts = self._shelf.hosts
+        hosts = self._log_index.hosts
         for fact in log.facts:
             if isinstance(fact, Traceback) or (isinstance(fact, Milestone) and fact.event is not Event.BOOT):
                 continue
@@ -135,21 +135,21 @@ class NodeReports:
 
     def _take(self, host: str | None, facts: list[Moment], boots: Sequence[Moment]) -> None:
         lines = {(fact.origin.source, fact.origin.line): fact for fact in facts}
-        for kind, finding, evidence in self._readings(host, Case([*self._shelf.settings, *facts, *boots])):
+        for kind, finding, evidence in self._readings(host, Context([*self._log_index.settings, *facts, *boots])):
             own = [fact for line in evidence if (fact := lines.get((line.source, line.line)))]
             if own and kind is Kind.KILL:  # the finding cites the first, and any of them may be the job's
                 own = [fact for fact in facts if isinstance(fact, Signal) and fact.key == "oom-killer"] or own
             if own:
                 self.all.append(self._report(kind, host, finding and replace(finding, host=host), evidence[0], own))
 
-    def _readings(self, host: str | None, case: Case) -> list[tuple[Kind, Finding | None, Sequence[Evidence]]]:
-        diagnosis, xids = judge_log(case), read_xids(case)
+    def _readings(self, host: str | None, context: Context) -> list[tuple[Kind, Finding | None, Sequence[Evidence]]]:
+        diagnosis, xids = judge_log(context), read_xids(context)
         findings = diagnosis.findings[:1] + tuple(
             one for one in diagnosis.findings[1:] if one.confidence is not Confidence.POSSIBLE
         )
         if xids.bystanders and not findings:
             return [(Kind.BYSTANDER, one, one.evidence) for one in xids.bystanders[:1]]
-        notes = [*xids.notes[:5], *passed_over(xids.suspicions, diagnosis.findings), *before_the_reboot(case)]
+        notes = [*xids.notes[:5], *passed_over(xids.suspicions, diagnosis.findings), *before_the_reboot(context)]
         self.notes += [f"On {host}: {note}" if host else note for note in notes]
         if findings:
             return [(_kind_of(one), one, one.evidence) for one in findings]
@@ -165,8 +165,8 @@ class NodeReports:
         return NodeReport(kind, host, finding, line, stamp_in(first.text), age, pids, own, first.log)
 
     def _losses(self) -> Iterator[NodeReport]:
-        events = [one for log in self._shelf.logs for one in log.all(NodeEvent)]
-        case, name_of = Case(self._shelf.settings), self._shelf.hosts.name_of
+        events = [one for log in self._log_index.logs for one in log.all(NodeEvent)]
+        context, name_of = Context(self._log_index.settings), self._log_index.hosts.name_of
         latest: dict[tuple[str | None, int], NodeReport] = {}
         for event in events:
             for host in [name_of(name) for name in event.hosts] or [None]:
@@ -180,7 +180,9 @@ class NodeReports:
                 if earlier and not (stamp and earlier.stamp and stamp.since(earlier.stamp) > _APART):
                     continue
                 summary = f"the scheduler lost {host or 'a node'}"
-                finding = replace(case.finding(Cause.NODE_LOST, Confidence.LIKELY, summary, (), [evidence]), host=host)
+                finding = replace(
+                    context.finding(Cause.NODE_LOST, Confidence.LIKELY, summary, (), [evidence]), host=host
+                )
                 latest[host, event.origin.log] = NodeReport(
                     Kind.LOST, host, finding, evidence, stamp, log=event.origin.log
                 )

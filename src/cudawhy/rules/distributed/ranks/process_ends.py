@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import filterfalse
 
-from cudawhy.engine.context import Case
+from cudawhy.engine.context import Context
 from cudawhy.engine.entries import Role
 from cudawhy.engine.frames import is_launcher
 from cudawhy.engine.last_run import is_aftermath, role_of
 from cudawhy.model.facts import Event, Level, Milestone, Origin, Signal, Traceback
-from cudawhy.model.process_facts import Exit, Teller
+from cudawhy.model.process_facts import Exit, Reporter
 from cudawhy.rules.distributed.ranks.log_index import Log
-from cudawhy.rules.distributed.ranks.rank_attribution import Speakers
+from cudawhy.rules.distributed.ranks.rank_attribution import RankAttribution
 from cudawhy.rules.distributed.ranks.rank_map import Who
 
 
@@ -50,9 +50,9 @@ class ProcessEnd:
 
 
 class ProcessEnds:
-    def __init__(self, logs: list[Log], speakers: Speakers) -> None:
+    def __init__(self, logs: list[Log], speakers: RankAttribution) -> None:
         self._speakers = speakers
-        self.runs = Case(speakers.facts).runs
+        self.runs = Context(speakers.facts).runs
         self._starts = {number: run.start for number, run in self.runs.items()}
         self.exits = [one for log in logs for one in log.all(Exit) if self._is_current(one.origin)]
         stops = [run.stopped for run in self.runs.values() if run.stopped]
@@ -91,7 +91,7 @@ class ProcessEnds:
         if "DUE TO" in stop.text or "CANCELLED" not in stop.text:
             return "FAILURE" in stop.text
         earlier = (one for one in self.exits if one.origin.log == stop.log and one.origin.position < stop.position)
-        return "STEP" in stop.text and any(one.teller is Teller.SRUN and one.code != -15 for one in earlier)
+        return "STEP" in stop.text and any(one.reporter is Reporter.SRUN and one.code != -15 for one in earlier)
 
     def _errors_by_process(self) -> dict[Who, list[Error]]:
         errors: dict[Who, list[Error]] = {}
@@ -112,13 +112,17 @@ class ProcessEnds:
                     yield from [] if self._speakers.exit_behind(signal) else [signal]
 
     def _take_exits(self) -> None:
-        torn_down = {who for one in self.exits if one.teller is Teller.TEARDOWN for who in self._speakers.leavers(one)}
+        torn_down = {
+            who for one in self.exits if one.reporter is Reporter.TEARDOWN for who in self._speakers.leavers(one)
+        }
         first_of_srun: dict[int, int] = {}  # it kills the tasks that outlast the first to fail
         for one in sorted(self.exits, key=lambda one: one.origin.position):
-            if one.teller is Teller.SRUN and one.code != _KILL:
+            if one.reporter is Reporter.SRUN and one.code != _KILL:
                 first_of_srun.setdefault(one.origin.log, one.origin.position)
-        for one in sorted(self.exits, key=lambda one: one.teller is Teller.TEARDOWN):
-            swept_up = one.teller is Teller.SRUN and one.origin.position > first_of_srun.get(one.origin.log, 1 << 62)
+        for one in sorted(self.exits, key=lambda one: one.reporter is Reporter.TEARDOWN):
+            swept_up = one.reporter is Reporter.SRUN and one.origin.position > first_of_srun.get(
+                one.origin.log, 1 << 62
+            )
             for who in self._speakers.leavers(one):
                 fate = _by_exit(one, who in torn_down or swept_up or self.stopped is not None)
                 outcome = self.of.setdefault(who, ProcessEnd(who, fate, one.origin))

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from cudawhy.engine.frames import is_launcher
 from cudawhy.model.facts import Milestone, Signal, Traceback, Xid
-from cudawhy.model.process_facts import Exit, Heading, Teller
+from cudawhy.model.process_facts import Exit, Heading, Reporter
 from cudawhy.rules.distributed.ranks.log_index import Log, is_about_the_node, is_listed
-from cudawhy.rules.distributed.ranks.rank_map import Roster, Who
+from cudawhy.rules.distributed.ranks.rank_map import RankMap, Who
 
 # A launcher prints these of one of its processes.
 REPORTED_DEATHS = ("killed", "task-killed", "bus-error")
@@ -15,12 +15,12 @@ _ENTRY_LINES = 3  # from the exit code to the end of an entry in torchrun's tabl
 _LINES_PER_FRAME, _LINES_AROUND_FRAMES, _LONG_TRACEBACK = 4, 8, 24
 
 
-class Speakers:
+class RankAttribution:
     """`facts` are the logs' own, with the rank and the host filled in."""
 
-    def __init__(self, logs: list[Log], roster: Roster) -> None:
+    def __init__(self, logs: list[Log], rank_map: RankMap) -> None:
         self.facts: list[Signal | Traceback | Milestone] = []
-        self._roster = roster
+        self._rank_map = rank_map
         self._who: dict[int, Who] = {}
         self._reported: dict[int, Exit] = {}
         for log in logs:
@@ -34,11 +34,11 @@ class Speakers:
         return self._reported.get(id(signal))
 
     def leavers(self, one: Exit) -> list[Who]:
-        if one.teller is not Teller.SRUN:
-            return [self._roster.who(one.origin, one)]
-        if self._roster.tasks_are_ranks:
-            return [self._roster.who(one.origin, one._replace(rank=task)) for task in one.tasks]
-        return [Who(None, self._roster.who(one.origin, one).host, ("task", task)) for task in one.tasks]
+        if one.reporter is not Reporter.SRUN:
+            return [self._rank_map.who(one.origin, one)]
+        if self._rank_map.tasks_are_ranks:
+            return [self._rank_map.who(one.origin, one._replace(rank=task)) for task in one.tasks]
+        return [Who(None, self._rank_map.who(one.origin, one).host, ("task", task)) for task in one.tasks]
 
     def _take(self, log: Log) -> None:
         exits = sorted(log.all(Exit), key=lambda one: one.origin.position)
@@ -65,14 +65,14 @@ class Speakers:
             self._who[id(new)] = known.setdefault(who, who)
 
     def _printer_of(self, fact: Signal | Traceback | Milestone, headed: dict[int, Who]) -> Who:
-        who, raised = self._roster.who(fact.origin), fact.traceback if isinstance(fact, Signal) else fact
+        who, raised = self._rank_map.who(fact.origin), fact.traceback if isinstance(fact, Signal) else fact
         if who.rank is not None or not isinstance(raised, Traceback):
             return who
-        return headed.get(id(raised)) or (self._roster.who(raised.origin) if raised.origin.stated else who)
+        return headed.get(id(raised)) or (self._rank_map.who(raised.origin) if raised.origin.stated else who)
 
     def _headed(self, log: Log, exits: list[Exit]) -> dict[int, Who]:
         """The tracebacks that stand under a launcher's heading."""
-        entries = [one for one in exits if one.teller in (Teller.TABLE, Teller.ROOT_CAUSE) and one.code > 0]
+        entries = [one for one in exits if one.reporter in (Reporter.TABLE, Reporter.ROOT_CAUSE) and one.code > 0]
         headings: list[Heading | Exit] = sorted([*log.all(Heading), *entries], key=lambda one: one.origin.position)
         starts = [heading.origin.position for heading in headings]
         headed = {}
@@ -83,7 +83,7 @@ class Speakers:
             heading, frames = headings[index], len(traceback.frames)
             reach = _LINES_AROUND_FRAMES + _LINES_PER_FRAME * frames * (4 if frames >= _LONG_TRACEBACK else 1)
             if (traceback.origin.line or 0) - (heading.origin.line or 0) <= reach:
-                headed[id(traceback)] = self._roster.who(heading.origin, heading)
+                headed[id(traceback)] = self._rank_map.who(heading.origin, heading)
         return headed
 
 

@@ -7,16 +7,16 @@ from math import gcd
 from typing import NamedTuple
 
 from cudawhy.model.facts import Origin
-from cudawhy.model.process_facts import Exit, Heading, Placement, Teller, Voice
+from cudawhy.model.process_facts import Exit, Heading, LastLine, Placement, Reporter
 from cudawhy.rules.distributed.ranks.hosts import Hosts
 from cudawhy.rules.distributed.ranks.log_index import Log
 
-_TORCHRUN = (Teller.FIRST_FAILURE, Teller.TABLE, Teller.ROOT_CAUSE, Teller.TEARDOWN)
+_TORCHRUN = (Reporter.FIRST_FAILURE, Reporter.TABLE, Reporter.ROOT_CAUSE, Reporter.TEARDOWN)
 _MAX_WORLD = 1 << 18
 
 
 @dataclass(slots=True)
-class Seat:
+class RankPlace:
     host: str | None = None
     gpu: str | None = None
     pid: int | None = None
@@ -32,9 +32,9 @@ class Who(NamedTuple):
     label: tuple[object, ...] = ()
 
 
-class Roster:
+class RankMap:
     def __init__(self, logs: Sequence[Log], hosts: Hosts) -> None:
-        self.seats: dict[int, Seat] = {}
+        self.seats: dict[int, RankPlace] = {}
         self.world: int | None = None
         self._hosts = hosts
         self._logs = {log.number: log for log in logs}
@@ -42,13 +42,13 @@ class Roster:
         self._by_local: dict[tuple[object, int], int] = {}
         self._task_hosts: dict[int, str] = {}
         exits = [one for log in logs for one in log.all(Exit)]
-        voices = [one.origin for log in logs for one in log.all(Voice)]
-        self.tasks_are_ranks = _tasks_are_ranks(exits, voices)
+        last_lines = [one.origin for log in logs for one in log.all(LastLine)]
+        self.tasks_are_ranks = _tasks_are_ranks(exits, last_lines)
         self._own_rank = self._ranks_of_logs(logs)
         for one in exits:
             self._take_exit(one)
         self._take_placements([one for log in logs for one in log.all(Placement)])
-        for origin in voices:
+        for origin in last_lines:
             if (rank := self.who(origin).rank) is not None:
                 self._seat(rank, origin, self._host_of_line(origin), origin.pid, origin.local_rank)
         for log in logs:
@@ -88,7 +88,7 @@ class Roster:
 
     def _take_exit(self, one: Exit) -> None:
         host = self._hosts.name_of(one.host) or self._host_of_line(one.origin)
-        if one.teller is Teller.SRUN and one.host and host:
+        if one.reporter is Reporter.SRUN and one.host and host:
             self._task_hosts |= dict.fromkeys(one.tasks, host)
             for task in one.tasks if self.tasks_are_ranks else ():
                 self._seat(task, one.origin, host)
@@ -123,7 +123,7 @@ class Roster:
     ) -> None:
         if rank < 0:
             return
-        seat = self.seats.setdefault(rank, Seat())
+        seat = self.seats.setdefault(rank, RankPlace())
         if (host and not seat.host) or (gpu and not seat.gpu):
             seat.said_by = said_by or seat.said_by
         seat.host, seat.gpu, seat.pid = seat.host or host, seat.gpu or gpu, seat.pid or pid
@@ -188,21 +188,21 @@ class Roster:
             return Who(rank, self.seats[rank].host or host if rank in self.seats else host)
         return Who(None, host, (log.name.stem if log else "", origin.task, pid, local_rank))
 
-    def seats_with(self, pids: Iterable[int]) -> list[Seat]:
+    def seats_with(self, pids: Iterable[int]) -> list[RankPlace]:
         return [self.seats[rank] for pid in pids for rank in self._by_pid.get(pid, ())]
 
     def ranks_on(self, host: str | None) -> list[int]:
         return sorted(rank for rank, seat in self.seats.items() if host and seat.host == host)
 
 
-def _tasks_are_ranks(exits: list[Exit], voices: list[Origin]) -> bool:
+def _tasks_are_ranks(exits: list[Exit], last_lines: list[Origin]) -> bool:
     """srun may start one torchrun on each node, and then its tasks are nodes."""
-    if any(one.teller in _TORCHRUN for one in exits):
+    if any(one.reporter in _TORCHRUN for one in exits):
         return False
-    if labelled := [origin for origin in voices if origin.task is not None]:
+    if labelled := [origin for origin in last_lines if origin.task is not None]:
         return all(origin.local_rank is None and origin.rank == origin.task for origin in labelled)
     tasks = max((task for one in exits for task in one.tasks), default=0)
-    return not tasks or 2 * tasks >= max((origin.rank or 0 for origin in voices if origin.stated), default=0)
+    return not tasks or 2 * tasks >= max((origin.rank or 0 for origin in last_lines if origin.stated), default=0)
 
 
 def _world_in(placements: list[Placement]) -> int:

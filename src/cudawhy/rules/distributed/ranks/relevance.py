@@ -12,7 +12,7 @@ _UNTIMED_JOB = 2 * DAY  # how long a job is taken to have run where its logs do 
 
 
 @dataclass(frozen=True)
-class Bearing:
+class Relevance:
     report: NodeReport
     by_process: bool  # it names one of the job's processes, or stands in the job's own log
     by_host: bool  # it is on a host where a rank failed by itself or went silent
@@ -32,10 +32,10 @@ class Bearing:
         return *sure, report.of_a_link, report.of_a_switch, not self.by_process, not self.by_time, self.distance
 
 
-def bearing_of(report: NodeReport, job: Job, blamed_hosts: Collection[str | None]) -> Bearing:
+def relevance_of(report: NodeReport, job: Job, blamed_hosts: Collection[str | None]) -> Relevance:
     """`blamed_hosts` are those of the ranks at fault, with None for one that is unknown."""
     host = report.host
-    seats = job.roster.seats_with(report.pids)
+    seats = job.rank_map.seats_with(report.pids)
     by_process = any(may_be_same(seat.host, host) for seat in seats) or report.log in job.log_numbers
     by_host = host is not None and host in blamed_hosts
     apart = report.stamp.since(job.failed) if report.stamp and job.failed else None
@@ -48,7 +48,7 @@ def bearing_of(report: NodeReport, job: Job, blamed_hosts: Collection[str | None
     elif blamed_hosts and not by_host and not any(may_be_same(host, other) for other in blamed_hosts):
         objection = objection or _from_afar(report, by_time, doubt)
     distance = abs(apart) if apart is not None else report.age or 0
-    return Bearing(report, by_process, by_host, by_time, distance, doubt, objection)
+    return Relevance(report, by_process, by_host, by_time, distance, doubt, objection)
 
 
 def _from_afar(report: NodeReport, by_time: bool, doubt: str | None) -> str | None:

@@ -10,9 +10,9 @@ from cudawhy.model.diagnosis import Action, Evidence, Finding
 from cudawhy.model.facts import Origin, Signal, Traceback
 from cudawhy.model.hostlist import folded
 from cudawhy.model.incident import Happening, Member
-from cudawhy.model.process_facts import Teller
+from cudawhy.model.process_facts import Reporter
 from cudawhy.model.wording import counted
-from cudawhy.rules.distributed.ranks.job_analysis import Verdict
+from cudawhy.rules.distributed.ranks.job_analysis import JobAnalysis
 from cudawhy.rules.distributed.ranks.process_ends import FOLLOWED, Fate, ProcessEnd
 from cudawhy.rules.distributed.ranks.suspects import Suspects, named
 
@@ -47,33 +47,33 @@ _MAX_HAPPENINGS, _MAX_HOSTS_SHOWN, _FEW = 8, 60, 4
 _SKEW = 5  # seconds by which a line may be late without any clock being wrong
 
 
-def sentence(verdict: Verdict | None, finding: Finding | None) -> str:
-    ranks = verdict.ranks if verdict else ()
+def sentence(analysis: JobAnalysis | None, finding: Finding | None) -> str:
+    ranks = analysis.ranks if analysis else ()
     if finding is None:
-        if not verdict or not verdict.culprits:
+        if not analysis or not analysis.culprits:
             return ""
-        first = verdict.culprits[0]
-        where = _whereabouts(ranks, _hosts(verdict, ranks) or first.who.host, None) or "one process"
+        first = analysis.culprits[0]
+        where = _whereabouts(ranks, _hosts(analysis, ranks) or first.who.host, None) or "one process"
         to_do = _TO_DO[Action.FIX_CODE] if first.fate is Fate.CRASH else "the logs do not say why"
-        return _capital(f"{where} failed{_others(verdict, ranks)}: {to_do}.")
+        return _capital(f"{where} failed{_others(analysis, ranks)}: {to_do}.")
     to_do = _TO_DO[finding.action or Action.INVESTIGATE]
     if finding.action is Action.FIX_SETUP:
         to_do = _SETUP.get(finding.cause, to_do)
-    hosts = (_hosts(verdict, ranks) if verdict else None) or finding.host
-    of_a_switch = bool(verdict and verdict.used and verdict.used[0].of_a_switch)
+    hosts = (_hosts(analysis, ranks) if analysis else None) or finding.host
+    of_a_switch = bool(analysis and analysis.used and analysis.used[0].of_a_switch)
     where = _whereabouts(ranks, hosts, finding.gpu if hosts == finding.host and not of_a_switch else None)
     if not where:
         return f"No one rank or node is shown to be at fault: {to_do}."
     verb = "stalled" if finding.cause is Cause.COLLECTIVE_TIMEOUT else "failed"
-    return _capital(f"{where} {verb}{_others(verdict, ranks) if verdict else ''}: {to_do}.")
+    return _capital(f"{where} {verb}{_others(analysis, ranks) if analysis else ''}: {to_do}.")
 
 
 def _capital(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def _hosts(verdict: Verdict, ranks: Sequence[int]) -> str | None:
-    hosts = {host for rank in ranks if (host := verdict.job.seat(rank).host)}
+def _hosts(analysis: JobAnalysis, ranks: Sequence[int]) -> str | None:
+    hosts = {host for rank in ranks if (host := analysis.job.seat(rank).host)}
     listed = folded(hosts)
     return (listed if len(listed) <= _MAX_HOSTS_SHOWN or len(hosts) == 1 else counted(len(hosts), "host")) or None
 
@@ -86,33 +86,33 @@ def _whereabouts(ranks: Sequence[int], host: str | None, gpu: str | None) -> str
     return named(ranks) + (f" ({place})" if place else "")
 
 
-def _victims(verdict: Verdict, ranks: Sequence[int]) -> set[int]:
-    job, blamed = verdict.job, set(ranks)
-    fates = (*FOLLOWED, Fate.ENDED, *((Fate.FAULT, Fate.EXITED) if verdict.used and blamed else ()))
+def _victims(analysis: JobAnalysis, ranks: Sequence[int]) -> set[int]:
+    job, blamed = analysis.job, set(ranks)
+    fates = (*FOLLOWED, Fate.ENDED, *((Fate.FAULT, Fate.EXITED) if analysis.used and blamed else ()))
     victims = {rank for rank, one in job.by_rank.items() if one.fate in fates}
     return (victims | {one.rank for one in job.recordings if one.pending}) - blamed
 
 
-def _others(verdict: Verdict, ranks: Sequence[int]) -> str:
-    count = len(_victims(verdict, ranks))
+def _others(analysis: JobAnalysis, ranks: Sequence[int]) -> str:
+    count = len(_victims(analysis, ranks))
     return f" first, and {counted(count, 'other rank' if ranks else 'rank')} followed" if count else ""
 
 
-def members(verdict: Verdict) -> tuple[Member, ...]:
-    job, blamed = verdict.job, set(verdict.ranks)
-    roles = dict.fromkeys(_victims(verdict, verdict.ranks), "victim") | dict.fromkeys(blamed, "culprit")
+def members(analysis: JobAnalysis) -> tuple[Member, ...]:
+    job, blamed = analysis.job, set(analysis.ranks)
+    roles = dict.fromkeys(_victims(analysis, analysis.ranks), "victim") | dict.fromkeys(blamed, "culprit")
     return tuple(
         Member(rank, job.seat(rank).host, job.seat(rank).gpu, roles.get(rank, "unknown")) for rank in job.ranks
     )
 
 
-def timeline(verdict: Verdict) -> tuple[Happening, ...]:
-    job, blamed = verdict.job, set(verdict.ranks)
-    happenings = [*_on_the_nodes(verdict), *_on_the_suspects(verdict.suspects)]
-    culprits = {one.who for one in verdict.culprits}
+def timeline(analysis: JobAnalysis) -> tuple[Happening, ...]:
+    job, blamed = analysis.job, set(analysis.ranks)
+    happenings = [*_on_the_nodes(analysis), *_on_the_suspects(analysis.suspects)]
+    culprits = {one.who for one in analysis.culprits}
     ends = (one for one in job.outcomes.of.values() if one.who.rank is not None or not job.by_rank)
     rest = [one for one in ends if one.who not in culprits and one.fate is not Fate.FINISHED]
-    happenings += _folded(sorted(verdict.culprits, key=lambda one: one.who.rank not in blamed))
+    happenings += _folded(sorted(analysis.culprits, key=lambda one: one.who.rank not in blamed))
     happenings += _folded([one for one in rest if one.fate not in (Fate.EXITED, Fate.ENDED)])
     told = blamed.union(job.by_rank)
     if waiting := [one for one in job.recordings if one.pending and one.rank not in told]:
@@ -129,8 +129,8 @@ def _happening(text: str, ranks: tuple[int, ...], line: Origin | Evidence) -> Ha
     return Happening(stamp.shown if stamp else None, text, ranks, line.source, line.line)
 
 
-def _on_the_nodes(verdict: Verdict) -> Iterator[Happening]:
-    reports = [one for one in verdict.used if one is verdict.used[0] or not one.of_a_link]
+def _on_the_nodes(analysis: JobAnalysis) -> Iterator[Happening]:
+    reports = [one for one in analysis.used if one is analysis.used[0] or not one.of_a_link]
     for report in list({(one.host, one.summary): one for one in reversed(reports)}.values())[::-1][:2]:
         unnamed = report.host and not report.of_the_scheduler
         text = f"{report.host}: {report.summary}" if unnamed else report.summary
@@ -177,17 +177,17 @@ def _deed(one: ProcessEnd) -> str:
     return _DID[one.fate]
 
 
-def remarks(verdict: Verdict) -> Iterator[str]:
+def remarks(analysis: JobAnalysis) -> Iterator[str]:
     """On what would mislead a reader of these logs."""
-    job, blamed = verdict.job, set(verdict.ranks)
-    roots = {one.rank for one in job.outcomes.exits if one.teller is Teller.ROOT_CAUSE}
-    wrong = sorted(_victims(verdict, ()).intersection(roots) - blamed)
-    if wrong and (blamed or verdict.used):
+    job, blamed = analysis.job, set(analysis.ranks)
+    roots = {one.rank for one in job.outcomes.exits if one.reporter is Reporter.ROOT_CAUSE}
+    wrong = sorted(_victims(analysis, ()).intersection(roots) - blamed)
+    if wrong and (blamed or analysis.used):
         yield (
             f"torchrun gives {named(wrong)} as the root cause. It means the first to exit on its own node, and here "
             "that was a victim."
         )
-    firsts = [report.stamp for report in verdict.used[:1]] or [_stamp(one) for one in verdict.culprits[:1]]
+    firsts = [report.stamp for report in analysis.used[:1]] or [_stamp(one) for one in analysis.culprits[:1]]
     later = [stamp for one in job.outcomes.having(*FOLLOWED) if (stamp := _stamp(one))]
     if firsts and (first := firsts[0]) and any(first.since(stamp) > _SKEW for stamp in later):
         yield "A victim's line is dated before the fault, so the hosts' clocks may differ. The timeline goes by cause."

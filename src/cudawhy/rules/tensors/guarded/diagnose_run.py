@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from cudawhy.engine.registry import CAUSES, layer_of
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
 from cudawhy.model.observations import Failure, Guarded, Incident, LargeProduct, Refusal, Started, Watched
-from cudawhy.model.report_context import Backdrop, Part
+from cudawhy.model.report_context import Part, ReportContext
 from cudawhy.model.text import one_line
 from cudawhy.rules.tensors.guarded import coverage_notes
 from cudawhy.rules.tensors.guarded.log_corrections import reread
@@ -28,8 +28,8 @@ class RunResult(NamedTuple):
 _Found = list[tuple[Finding, Incident | None]]  # each finding with what the guard saw of it
 
 
-def verdict_on(watched: Watched, from_the_log: Diagnosis) -> RunResult:
-    backdrop = _backdrop(watched, from_the_log.backdrop)
+def diagnose_run(watched: Watched, from_the_log: Diagnosis) -> RunResult:
+    report_context = _report_context(watched, from_the_log.report_context)
     failures, refusals = _in_order(Failure, watched), _in_order(Refusal, watched)
     own = [failure for failure in failures if failure.exception not in _LAUNCHERS]
     fatal = [failure for failure in own if failure.fatal]
@@ -42,7 +42,9 @@ def verdict_on(watched: Watched, from_the_log: Diagnosis) -> RunResult:
         found = _of_failures(failures if watched.status else fatal, fatal, from_the_log)
     if not found or found[0][0].confidence is not Confidence.CERTAIN or layer_of(found[0][0].cause) != "program":
         found += [(large_product(product), product) for product in _in_order(LargeProduct, watched)[:1]]
-    diagnosis = replace(_diagnosis(found, _survived(refusals, ending), watched, from_the_log), backdrop=backdrop)
+    diagnosis = replace(
+        _diagnosis(found, _survived(refusals, ending), watched, from_the_log), report_context=report_context
+    )
     return RunResult(diagnosis, found[0][1] if found else fatal[0] if fatal and diagnosis.unexplained else None)
 
 
@@ -70,10 +72,10 @@ def _diagnosis(found: _Found, caught: Sequence[Refusal], watched: Watched, from_
     return Diagnosis(findings, unexplained, tuple(dict.fromkeys(remarks)), ending=headline)
 
 
-def _backdrop(watched: Watched, from_the_log: Backdrop) -> Backdrop:
+def _report_context(watched: Watched, from_the_log: ReportContext) -> ReportContext:
     seen = [Part("torch", one.torch) for one in watched.all(Guarded)[:1]]
     seen += [Part("python", one.python) for one in watched.all(Started)[:1]]
-    return Backdrop(tuple({part.name: part for part in (*from_the_log.environment, *seen)}.values()))
+    return ReportContext(tuple({part.name: part for part in (*from_the_log.environment, *seen)}.values()))
 
 
 def _in_order(kind: type[_Kind], watched: Watched) -> list[_Kind]:

@@ -1,5 +1,6 @@
 """Keeps the facts of one machine apart from another's, where logs of several are handed over together."""
 
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
@@ -7,7 +8,7 @@ from itertools import combinations, groupby
 
 from cudawhy.engine.setup import Setup
 from cudawhy.model.facts import Origin, Setting, Topic, Trust
-from cudawhy.tables.paths import file_name, folder_of
+from cudawhy.tables.paths import folder_of
 
 _Place = tuple[int, str | None]  # a log, and the host that labels some of its lines
 Identity = frozenset[tuple[Topic, str]]
@@ -105,7 +106,7 @@ def _stem(source: str) -> str:
 def _of_another_job(origin: Origin, failure: Origin, healthy: Collection[int]) -> bool:
     """It is filed beside the failure's folder under another name, or is a run that went well under an unlike name."""
     alike = re.sub(r"\d+", "", _stem(origin.source)) == re.sub(r"\d+", "", _stem(failure.source))
-    folders = [(folder_of(one), file_name(one)) for one in map(folder_of, (origin.source, failure.source))]
+    folders = [posixpath.split(posixpath.dirname(one.source.replace("\\", "/"))) for one in (origin, failure)]
     side_by_side = folders[0][0] == folders[1][0] and len({name for _, name in folders}) == 2
     named_apart = side_by_side and not any(_PLAIN_FOLDER.fullmatch(name) for _, name in folders)
     return failure.rank is None and (named_apart or (origin.log in healthy and not alike))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from cudawhy.running.helpers.signal_forwarder import Forwarder
 from tests.support.programs import RUN, eventually, state_of, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and /proc")
@@ -56,6 +57,14 @@ def test_every_signal_arrives_once(send, tmp_path):
             assert int(job.stdout.readline()) == number
         os.kill(job.pid, signal.SIGUSR1)  # behind any second copy
         assert int(job.stdout.readline()) == signal.SIGUSR1
+
+
+@pytest.mark.parametrize("names", [("SIGCONT", "SIGTSTP"), ("SIGTSTP", "SIGCONT")])
+def test_of_a_stop_and_a_continue_only_the_later_is_sent_on(names):
+    forwarder, numbers = Forwarder(os.getpid(), os.getpid()), [getattr(signal, name) for name in names]
+    for number in numbers:
+        forwarder._told_of(number)
+    assert [number for number, _ in forwarder._waiting] == numbers[1:]
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])

@@ -55,7 +55,9 @@ class Forwarder:
             return
         if number == signal.SIGCONT:
             self._following = False
-            self._waiting = [one for one in self._waiting if one[0] not in self._stops]
+        # A stop discards a pending SIGCONT and the reverse, so this process may never see the earlier one.
+        discarded = self._stops if number == signal.SIGCONT else (signal.SIGCONT,) if number in self._stops else ()
+        self._waiting = [one for one in self._waiting if one[0] not in discarded]
         if _remove(self._had, number):
             self._to_its_own_group(number)
         else:

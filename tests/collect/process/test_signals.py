@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from cudawhy.running.helpers.signal_forwarder import Forwarder
+from cudawhy.collect.process.helpers.signal_forwarder import Forwarder
 from tests.support.programs import RUN, eventually, state_of, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and /proc")

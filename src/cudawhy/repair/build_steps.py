@@ -124,9 +124,8 @@ def driver_step(drivers: DriverRange, setup: Setup, lead: str = "") -> Step:
     if setup.platform is Platform.CONTAINER:
         return UpdateDriver(f"{action}, on the host: a container uses the host's driver.", root=True)
     if setup.platform in (Platform.WINDOWS, Platform.WSL):
-        return UpdateDriver(
-            f"{action}, in Windows, from https://www.nvidia.com/drivers. It needs an administrator.", root=True
-        )
+        text = f"{action}, in Windows, from https://www.nvidia.com/drivers. It needs an administrator."
+        return UpdateDriver(text, root=True)
     package = "ubuntu-drivers install" if drivers.last is None else f"apt install nvidia-driver-{drivers.last}"
     return UpdateDriver(f"{action}, and reboot. It needs root; on Ubuntu:", f"sudo {package}", terminal=True)
 

@@ -40,12 +40,9 @@ def isolating_steps(
         return [IsolateNode(f"Keep new pods off {node}.{blank}", f"kubectl cordon {' '.join(names)}", root=True)]
     listed = folded(name.partition(".")[0] for name in names)  # Slurm goes by short names
     listed = f"'{listed}'" if "[" in listed else listed
+    text = f"Drain {node}, as an operator.{blank}"
     return [
-        IsolateNode(
-            f"Drain {node}, as an operator.{blank}",
-            f"scontrol update NodeName={listed} State=DRAIN Reason='cudawhy: {reason}'",
-            root=True,
-        ),
+        IsolateNode(text, f"scontrol update NodeName={listed} State=DRAIN Reason='cudawhy: {reason}'", root=True),
         Rerun(f"Or, as a user, submit the job again without {it}.", f"sbatch --exclude={listed} YOUR_JOB.sh"),
     ]
 

@@ -141,9 +141,8 @@ def _edited(question: Question, build: Build, edits: Edits) -> list[Step]:
     # Where the file itself names the Python, the edits change it.
     if not has_python(build, setup.python) and setup.all(Topic.PYTHON)[0].trust is Trust.FLAG:
         needed = dotted(python_for(build, setup))
-        python = [
-            Install(f"Move the project to Python {needed}: torch {build} has no wheel for {dotted(setup.python)}.")
-        ]
+        text = f"Move the project to Python {needed}: torch {build} has no wheel for {dotted(setup.python)}."
+        python = [Install(text)]
     proof = [] if setup.mentions("container") else [proof_step(setup.shell)]
     aim = f"These steps move the project to torch {build}{needs_of(build, setup)}."
     changes = edits(build)

@@ -56,9 +56,8 @@ def get_compiler(compiler: Compiler, setup: Setup) -> tuple[Step, dict[str, str]
     """The step that installs it, and the variables that then select it."""
     number = dotted(compiler.version)
     if compiler.kind == "msvc":
-        return Install(
-            f"Install the C++ build tools of {compiler}, and work in its x64 Native Tools prompt.", root=True
-        ), {}
+        text = f"Install the C++ build tools of {compiler}, and work in its x64 Native Tools prompt."
+        return Install(text, root=True), {}
     on_conda_forge = compiler.kind == "gcc" and compiler.version >= _FIRST_GCC_ON_CONDA_FORGE
     package = f"gxx_linux-{'aarch64' if setup.arm else '64'}={number}"
     if on_conda_forge and setup.shell.installer == "conda":

@@ -60,9 +60,8 @@ def install_steps(setup: Setup, keep_version: bool = True, intact: bool = False)
 
 def arm_steps(setup: Setup) -> list[Step]:
     if not JETSON.intersection(setup.capabilities):
-        return [
-            Rerun("Use NVIDIA's PyTorch container for Arm: no released wheel that cudawhy knows fits this machine.")
-        ]
+        text = "Use NVIDIA's PyTorch container for Arm: no released wheel that cudawhy knows fits this machine."
+        return [Rerun(text)]
     releases = next(filter(None, map(jetpack_of, setup.cards)), "")
     text = (
         f"Install NVIDIA's torch wheel for your JetPack release{f' ({releases})' if releases else ''}: "

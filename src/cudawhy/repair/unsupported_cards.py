@@ -34,12 +34,11 @@ def without_a_build(setup: Setup, has_torch: bool = True) -> list[Step]:
             text = "Several chips were sold under this name, and only some have a build. This tells them apart:"
             return [Inspect(text, f'cudawhy compat --gpu "{card.name}"')]
     if not any(card < (7, 5) for card in setup.capabilities):
-        return [
-            Install(
-                "No release that cudawhy knows has code for this card. "
-                "Try the newest one, or a nightly, from https://pytorch.org/get-started/locally/."
-            )
-        ]
+        text = (
+            "No release that cudawhy knows has code for this card. "
+            "Try the newest one, or a nightly, from https://pytorch.org/get-started/locally/."
+        )
+        return [Install(text)]
     cpu_build = None if has_torch else f"{{pip}} install torch{index_option('cpu')}"
     return [
         Advice("Do not reinstall torch, CUDA or the driver: the card itself is too old."),

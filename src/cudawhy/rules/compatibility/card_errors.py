@@ -173,6 +173,5 @@ def library_refuses_the_card(signals: list[Signal], context: Context) -> list[Fi
 @rule(Stage.NOTES, "card-not-in-build")
 def needless_warning(context: Context) -> Iterator[Note]:
     if warning_is_needless(context):
-        yield Note(
-            "torch warns that it does not support the card, but its code for an earlier minor version runs on it."
-        )
+        text = "torch warns that it does not support the card, but its code for an earlier minor version runs on it."
+        yield Note(text)

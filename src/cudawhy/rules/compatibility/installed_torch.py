@@ -25,9 +25,8 @@ def torch_for_nvidia(view: MachineView) -> Iterator[Result]:
     elif torch is None:
         name, other = setup.cards[0].name if setup.cards else "NAME", python.nearby or "PATH"
         yield Doubt(f"torch is not installed for {python.executable}")
-        yield Note(
-            f'Check another with `--python {other}`, or learn what to install from `cudawhy compat --gpu "{name}"`.'
-        )
+        text = f'Check another with `--python {other}`, or learn what to install from `cudawhy compat --gpu "{name}"`.'
+        yield Note(text)
     elif (
         torch.cuda == "None"
         and (torch.other_gpu or not setup.cpu_build)

@@ -53,9 +53,8 @@ add_fault(
 def why_no_wheel(signals: list[Signal], context: Context) -> list[Finding]:
     for signal in signals:
         if named_in(pins := signal.values.get("pins", "")):
-            step = EditFile(
-                "Drop the version from all of these pins but the one that you need, so that pip picks the rest."
-            )
+            text = "Drop the version from all of these pins but the one that you need, so that pip picks the rest."
+            step = EditFile(text)
             return [_finding(context, signals, f"these pins rule each other out: {pins}", [step])]
         wanted = _PARTS.fullmatch(signal.values.get("requirement", ""))
         if wanted and of_the_stack(wanted["name"]):
@@ -77,9 +76,8 @@ def _for_a_requirement(wanted: re.Match[str], offered: str | None, signals: list
             context, signals, f"{asked} has no wheel for Python {dotted(setup.python)}", build_steps(exact[0], setup)
         )
     if exact and "+" not in (offered or "") and not any(".whl" in one.origin.text for one in signals):
-        step = Install(
-            f"Install it from PyTorch's own index{needs_of(exact[0], setup)}.", install_command(exact[0], setup)
-        )
+        text = f"Install it from PyTorch's own index{needs_of(exact[0], setup)}."
+        step = Install(text, install_command(exact[0], setup))
         return _finding(
             context, signals, f"{asked} is only on PyTorch's own index, and the installer asked another", [step]
         )

@@ -98,9 +98,8 @@ def _wrong_libcuda(view: MachineView) -> Finding | None:
     cuda = view.cuda
     evidence = [view.cuda_said, seen(cuda.path, "loaded as libcuda.so.1")]
     if cuda.status == CudaError.STUB_LIBRARY:
-        fix: list[Step] = [
-            Install("Delete that libcuda.so.1, or take its folder off the loader's path. Stubs are only for linking.")
-        ]
+        text = "Delete that libcuda.so.1, or take its folder off the loader's path. Stubs are only for linking."
+        fix: list[Step] = [Install(text)]
         if entry := next((one for one in view.library_path if "/stubs" in one or one == folder_of(cuda.path)), ""):
             fix, evidence = (
                 [view.without_entry("LD_LIBRARY_PATH", entry)],
@@ -110,11 +109,9 @@ def _wrong_libcuda(view: MachineView) -> Finding | None:
         return view.certain(Cause.LIBRARY_CONFLICT, summary, evidence, fix)
     # A Linux driver's library has its whole version in its name. WSL's is libcuda.so.1 or .1.1.
     if view.host.wsl and re.search(r"\.so\.\d{3}", cuda.path) and not cuda.path.startswith(_WSL_LIBRARIES):
+        text = "Remove the Linux driver's packages: WSL uses the driver of Windows."
         fix = [
-            Install(
-                "Remove the Linux driver's packages: WSL uses the driver of Windows.",
-                "sudo apt purge 'libnvidia-compute-*'",
-            ),
+            Install(text, "sudo apt purge 'libnvidia-compute-*'"),
             OperateNode("Restart WSL, from PowerShell.", "wsl --shutdown"),
         ]
         summary = "a Linux driver's libcuda is loaded in place of WSL's own"
@@ -137,10 +134,9 @@ def _fabric(view: MachineView) -> Finding | None:
 def _mig(view: MachineView) -> Finding | None:
     if not view.managed or any(gpu.mig_devices != 0 for gpu in view.managed):
         return None
+    text = "Turn MIG off, to get the whole GPU back. It needs root, and may need a reset."
     fix = [
-        OperateNode(
-            "Turn MIG off, to get the whole GPU back. It needs root, and may need a reset.", "sudo nvidia-smi -mig 0"
-        ),
+        OperateNode(text, "sudo nvidia-smi -mig 0"),
         Inspect(
             "Or list the sizes of instance, and make some with `nvidia-smi mig -cgi ID -C`.", "nvidia-smi mig -lgip"
         ),

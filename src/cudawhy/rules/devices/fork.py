@@ -52,7 +52,6 @@ def initialization_in_a_child(signals: list[Signal], context: Context) -> list[F
     if re.search(
         r"_worker_loop|multiprocessing/|_utils/(?:worker|fetch)|celery|billiard", innermost(traceback, 24)
     ) or context.having("worker-died"):
-        return context.likely(
-            [Cause.FORK_AFTER_CUDA_INIT], "a forked worker used CUDA after its parent had started it", signals
-        )
+        summary = "a forked worker used CUDA after its parent had started it"
+        return context.likely([Cause.FORK_AFTER_CUDA_INIT], summary, signals)
     return None

@@ -83,16 +83,11 @@ def gpu_number_does_not_exist(signals: list[Signal], context: Context) -> list[F
         return context.likely(causes, summary, signals, facts)
     if re.search(r"ray/(?:train|air)/", innermost(traceback, 3)):
         summary = "Ray chose a GPU number that CUDA does not have"
-        return context.candidates(
-            [Cause.GPU_NOT_DETECTED, *causes],
-            signals,
-            summary=summary,
-            next_step=(
-                "Run `nvidia-smi -L` and `sudo dmesg -T` on that node, and pass their output with this log. "
-                "Fewer GPUs than Ray advertises, or an Xid, blames the node; "
-                "if all are there, look for a cuda:N or CUDA_VISIBLE_DEVICES in the program."
-            ),
+        next_step = (
+            "Run `nvidia-smi -L` and `sudo dmesg -T` on that node, and pass their output with this log. "
+            "Fewer GPUs than Ray advertises, or an Xid, blames the node; "
+            "if all are there, look for a cuda:N or CUDA_VISIBLE_DEVICES in the program."
         )
-    return context.likely(
-        causes, "the program or its launcher asks for a GPU number that this process does not see", signals, facts
-    )
+        return context.candidates([Cause.GPU_NOT_DETECTED, *causes], signals, summary=summary, next_step=(next_step))
+    summary = "the program or its launcher asks for a GPU number that this process does not see"
+    return context.likely(causes, summary, signals, facts)

@@ -48,12 +48,8 @@ def versions_differ(view: MachineView) -> Finding | None:
         fix = [view.without_entry("LD_LIBRARY_PATH", entry)]
         evidence.append(view.variable("LD_LIBRARY_PATH"))
     elif "compat" in folder:
-        fix = [
-            Install(
-                "Remove the cuda-compat package, which this card or driver cannot use.",
-                "sudo apt purge 'cuda-compat-*'",
-            )
-        ]
+        text = "Remove the cuda-compat package, which this card or driver cannot use."
+        fix = [Install(text, "sudo apt purge 'cuda-compat-*'")]
     return view.certain(Cause.DRIVER_LIBRARY_MISMATCH, summary, evidence, fix)
 
 
@@ -63,20 +59,13 @@ def module_not_loaded(view: MachineView) -> Finding | None:
         return None
     evidence = [*map(bus_line, cards[:2]), view.cuda_said]
     if all(card.driver in ("vfio-pci", "pci-stub") for card in cards):
-        fix: list[Step] = [
-            OperateNode(
-                "Run the job in that machine, or take the card out of vfio-pci's ids in /etc/modprobe.d and reboot.",
-                root=True,
-            )
-        ]
+        text = "Run the job in that machine, or take the card out of vfio-pci's ids in /etc/modprobe.d and reboot."
+        fix: list[Step] = [OperateNode(text, root=True)]
         summary = "the GPU is set aside for a virtual machine"
         return view.certain(Cause.GPU_HIDDEN, summary, evidence, fix)
     if "bbswitch" in kernel.modules and not all(card.answers for card in cards):
-        fix = [
-            OperateNode(
-                "Switch it on, and load the driver.", "echo ON | sudo tee /proc/acpi/bbswitch && sudo modprobe nvidia"
-            )
-        ]
+        text = "Switch it on, and load the driver."
+        fix = [OperateNode(text, "echo ON | sudo tee /proc/acpi/bbswitch && sudo modprobe nvidia")]
         return view.likely(Cause.GPU_HIDDEN, "bbswitch has switched the card off", evidence, fix)
     return _without_a_driver(evidence, view)
 

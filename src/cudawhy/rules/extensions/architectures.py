@@ -155,12 +155,11 @@ def _rebuild(
         ),
     ]
     if confidence is Confidence.CERTAIN:
-        fix.append(
-            Advice(
-                "Leave torch and the driver alone: they are not at fault, and nvidia-smi's 'CUDA Version' only "
-                "says what the driver could run."
-            )
+        text = (
+            "Leave torch and the driver alone: they are not at fault, and nvidia-smi's 'CUDA Version' only "
+            "says what the driver could run."
         )
+        fix.append(Advice(text))
     return context.finding(
         Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, signals, [*facts, *setup.card_origins], fix
     )

@@ -116,9 +116,8 @@ def _without_code(add_on: AddOn, failing: Sequence[Binary], card: Version, view:
     evidence = [*map(code_line, failing[:_MAX_FILES_SHOWN]), *view.lines_on(Topic.GPU)]
     fix = rebuilding(add_on, first, view)
     if all(target.arch > card for binary in failing for target in usual_targets(binary)) and add_on.from_an_index:
-        fix.insert(
-            0, Install(f"{add_on.name} may need a newer card. If its documents say so, uninstall it or turn it off.")
-        )
+        text = f"{add_on.name} may need a newer card. If its documents say so, uninstall it or turn it off."
+        fix.insert(0, Install(text))
     confidence = Confidence.CERTAIN if certain else Confidence.LIKELY
     next_step = None if certain else "Run the part of your program that uses it. 'No kernel image' confirms this."
     return view.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, evidence, fix, next_step)

@@ -55,9 +55,8 @@ def built_for_this_torch(view: MachineView, add_ons: AddOns) -> Iterator[Result]
             and any(one.uses_torch for one in add_on.binaries)
             and (pin := _other_release(add_on.package, view))
         ):
-            yield Note(
-                f"{add_on.name} asks for {pin}. Its binaries find every symbol in this torch, but may misbehave."
-            )
+            text = f"{add_on.name} asks for {pin}. Its binaries find every symbol in this torch, but may misbehave."
+            yield Note(text)
 
 
 def _matters(lack: Lack) -> bool:

@@ -80,9 +80,8 @@ def _old_stack(interface: Interface, setup: Setup) -> Step:
     ]
     if not fitting:
         where = " and ".join(map(setup.describe, setup.capabilities)) or "this system"
-        return Advice(
-            f"An old torch is no way out: {lasted}, and no build of that age can compile and run it on {where}."
-        )
+        text = f"An old torch is no way out: {lasted}, and no build of that age can compile and run it on {where}."
+        return Advice(text)
     build = max(fitting, key=lambda one: (one.torch, one.cuda))
     toolkit = toolkits()[build.cuda]
     studio = toolkit.compilers.get("msvc", ((), ()))[1]

@@ -118,11 +118,9 @@ def _from_the_cache(binary: Binary, view: MachineView) -> list[Step]:
     own = file_name(folder) == re.sub(r"(_v\d+)?\.\w+$", "", file_name(binary.path))
     remove = "Remove-Item -Recurse -LiteralPath" if shell.terminal.kind == "powershell" else "rm -r"
     command = f"{remove} {shell.word(folder if own else binary.path)}"
-    steps: list[Step] = [
-        Install("Delete the cached build. torch compiles it again when your program next loads it.", command)
-    ]
+    text = "Delete the cached build. torch compiles it again when your program next loads it."
+    steps: list[Step] = [Install(text, command)]
     if binary.code and (targets := _targets(view)):
-        steps.append(
-            SetVariable(f"Set this before that run.{_fixed_flags(view)}", variables={"TORCH_CUDA_ARCH_LIST": targets})
-        )
+        text = f"Set this before that run.{_fixed_flags(view)}"
+        steps.append(SetVariable(text, variables={"TORCH_CUDA_ARCH_LIST": targets}))
     return steps

@@ -158,23 +158,19 @@ def toolkit_lacks_the_card(signals: list[Signal], context: Context) -> list[Find
     facts = context.setup.origins(Topic.TOOLKIT)
     if not dropped:
         needed = f"CUDA {dotted(first)} or newer" if first else "the newest CUDA"
-        fix: list[Step] = [
-            Install(
-                f"Compile with {needed}, and a torch built for it. Check which nvcc the build finds: "
-                "an old one often comes first on PATH.",
-                "nvcc --version",
-            )
-        ]
+        text = (
+            f"Compile with {needed}, and a torch built for it. Check which nvcc the build finds: "
+            "an old one often comes first on PATH."
+        )
+        fix: list[Step] = [Install(text, "nvcc --version")]
         own = context.setup.torch_cuda
         suits_torch = toolkit_steps(own, context.setup) if cuda_targets(own, card) else []
         fix += with_a_torch_for_the_card(context.setup) or suits_torch
         return context.likely([Cause.GPU_TOO_NEW], f"the compiler is too old to know {sm(card)}", signals, facts, fix)
-    fix = [
-        EditFile(
-            f"If your card is not {sm(card)}, remove that architecture from the build script or from "
-            "TORCH_CUDA_ARCH_LIST."
-        )
-    ]
+    text = (
+        f"If your card is not {sm(card)}, remove that architecture from the build script or from TORCH_CUDA_ARCH_LIST."
+    )
+    fix = [EditFile(text)]
     fix += [Install(f"If it is, compile with CUDA {dotted(last)} or older.")] if last else []
     causes = [Cause.GPU_TOO_OLD, Cause.EXTENSION_ARCH_MISMATCH]
     if context.setup.capabilities and card not in context.setup.capabilities:
@@ -196,9 +192,8 @@ def toolkit_for_this_torch(signals: list[Signal], context: Context) -> list[Find
     setup = context.setup
     if setup.cpu_build:
         summary = f"torch {setup.torch_name} has no CUDA, so it does not even look for a toolkit"
-        return context.likely(
-            [Cause.CPU_ONLY_BUILD, Cause.TOOLKIT_MISSING], summary, signals, setup.origins(Topic.TORCH)
-        )
+        causes = [Cause.CPU_ONLY_BUILD, Cause.TOOLKIT_MISSING]
+        return context.likely(causes, summary, signals, setup.origins(Topic.TORCH))
     if not setup.torch_cuda:
         return None
     summary = f"the build needs the CUDA {dotted(setup.torch_cuda)} toolkit (nvcc and headers), and found none"
@@ -221,9 +216,8 @@ def align_toolkit_and_torch(signals: list[Signal], context: Context) -> list[Fin
         if (build.torch, build.cuda[:1]) == (setup.torch, found[:1]) and build.cuda != wanted[:2]
     ]
     if not replaced and (build := best_of(matching, wanted_by(setup)._replace(toolkit=found[:2]))):
-        fix.append(
-            Install(f"Or keep the toolkit: uninstall torch, and install {build}.", install_command(build, setup))
-        )
+        text = f"Or keep the toolkit: uninstall torch, and install {build}."
+        fix.append(Install(text, install_command(build, setup)))
     summary = (
         f"the toolkit is {'CUDA ' + dotted(found) if found else 'another version'}, and torch was built with CUDA "
         f"{dotted(wanted)}"

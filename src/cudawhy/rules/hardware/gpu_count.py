@@ -76,11 +76,8 @@ def _not_taken(device: BusDevice, view: MachineView) -> Iterator[Result]:
     elif view.usable:  # as where an old card only drives the screen
         yield Note(f"One card is unused: {why}.")
     else:
-        fix = [
-            UpdateDriver(
-                f"Install driver {drivers}, with the kernel module that this card needs, and reboot.", root=True
-            )
-        ]
+        text = f"Install driver {drivers}, with the kernel module that this card needs, and reboot."
+        fix = [UpdateDriver(text, root=True)]
         yield view.certain(cause, why, [bus_line(device)], fix, gpu=device.address)
 
 

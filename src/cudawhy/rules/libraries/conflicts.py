@@ -112,9 +112,8 @@ def whose_symbol(signals: list[Signal], context: Context) -> list[Finding]:
         file, package = file_name(path), package_of(path) or importer_of(signal, context)
         if _TORCH_SYMBOL.search(symbol):
             if package == "torch" and TORCH_LIBRARY.match(file):
-                return context.likely(
-                    [Cause.LIBRARY_CONFLICT], "libraries of two torch installations are mixed", [signal]
-                )
+                summary = "libraries of two torch installations are mixed"
+                return context.likely([Cause.LIBRARY_CONFLICT], summary, [signal])
             summary = f"{file or 'an extension'} was built against another torch: it needs a symbol that this one lacks"
             return context.certain(Cause.EXTENSION_ABI_MISMATCH, summary, [signal], fix=rebuild_steps(context, package))
         if re.match(r"(?i)_ZN?St|GLIBCXX|CXXABI|__cxa_", symbol):
@@ -124,18 +123,11 @@ def whose_symbol(signals: list[Signal], context: Context) -> list[Finding]:
                 f"{file or 'an extension'} was compiled with a newer g++ than the C++ runtime (libstdc++) that "
                 "is loaded"
             )
-            return context.likely(
-                [Cause.HOST_COMPILER_UNSUPPORTED, Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_CONFLICT],
-                summary,
-                [signal],
-                fix=NEWER_CPP_RUNTIME,
-            )
+            causes = [Cause.HOST_COMPILER_UNSUPPORTED, Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_CONFLICT]
+            return context.likely(causes, summary, [signal], fix=NEWER_CPP_RUNTIME)
         if re.match(r"cu[A-Z]|nvml[A-Z]", symbol):
-            return context.likely(
-                [Cause.DRIVER_TOO_OLD, Cause.LIBRARY_CONFLICT],
-                f"the driver's library lacks {symbol}, which newer drivers have",
-                [signal],
-            )
+            causes = [Cause.DRIVER_TOO_OLD, Cause.LIBRARY_CONFLICT]
+            return context.likely(causes, f"the driver's library lacks {symbol}, which newer drivers have", [signal])
         if _CUDA_SYMBOL.search(symbol) or CUDA_LIBRARY.match(file):
             if (
                 package not in (None, "torch", "nvidia")
@@ -143,9 +135,8 @@ def whose_symbol(signals: list[Signal], context: Context) -> list[Finding]:
                 and not TORCH_LIBRARY.match(file)
             ):
                 summary = f"{file or 'an extension'} was built with another CUDA version than the one that is loaded"
-                return context.likely(
-                    [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_CONFLICT, Cause.EXTENSION_ABI_MISMATCH], summary, [signal]
-                )
+                causes = [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_CONFLICT, Cause.EXTENSION_ABI_MISMATCH]
+                return context.likely(causes, summary, [signal])
             summary = (
                 f"{file or 'torch'} needs {symbol[:60]}, and the copy of that library which was loaded is "
                 "another version"

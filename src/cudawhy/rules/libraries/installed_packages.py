@@ -34,9 +34,8 @@ def _family(wheel: str) -> str:
 def _pinned_again(wheels: Sequence[str], view: MachineView) -> Step:
     pins, word = view.nvidia_pins, view.setup.shell.word
     names = " ".join(word(name + str(pins[name].specifier)) for name in wheels)
-    return Install(
-        "Install the versions that this torch was made for.", f"{{pip}} install --force-reinstall --no-deps {names}"
-    )
+    text = "Install the versions that this torch was made for."
+    return Install(text, f"{{pip}} install --force-reinstall --no-deps {names}")
 
 
 def restoring(libraries: Sequence[str], view: MachineView) -> list[Step] | None:
@@ -100,9 +99,8 @@ def wheels_off_their_pins(view: MachineView) -> Iterator[Result]:
         finding = view.likely(Cause.LIBRARY_CONFLICT, summary, [lines[name] for name in older[:3]], fix)
         yield replace(finding, subjects=tuple(older))
     elif off and not dropped and not view.trial_passed:
-        yield Note(
-            f"torch pins other versions of {some(list(wanted))}. Newer ones of the same major version usually work."
-        )
+        text = f"torch pins other versions of {some(list(wanted))}. Newer ones of the same major version usually work."
+        yield Note(text)
 
 
 def _is_older(package: Package, pin: str) -> bool:

@@ -183,9 +183,8 @@ def refused_product(signals: list[Signal], context: Context) -> list[Finding] | 
             f"torch {setup.torch_name} can pass a product of the wrong shapes on to cuBLAS: "
             "check each Linear layer's input width"
         )
-        return context.likely(
-            [_SHAPE, _LARGE, _CONFLICT], summary, signals, setup.origins(Topic.TORCH), next_step=_HOW_TO_TELL
-        )
+        causes = [_SHAPE, _LARGE, _CONFLICT]
+        return context.likely(causes, summary, signals, setup.origins(Topic.TORCH), next_step=_HOW_TO_TELL)
     causes = [_CONFLICT, _SHAPE, _LARGE]
     if not setup.torch and setup.driver and setup.driver < (470,):  # a machine from the years of those releases
         causes = [_SHAPE, _LARGE, _CONFLICT]

@@ -118,33 +118,24 @@ def whose_library(signals: list[Signal], context: Context) -> list[Finding]:
         importer = importer_of(signal, context)
         if re.match(r"libcuda\.so|cuda$|libnvidia-ml|nvcuda", library):
             if "library" in signal.values or library == "libcuda.so":
-                fix: list[Step] = [
-                    Inspect(
-                        "This machine may have only libcuda.so.1 (under WSL, in /usr/lib/wsl/lib). "
-                        "Find it, link it as libcuda.so, and put that folder on LD_LIBRARY_PATH.",
-                        "ldconfig -p | grep libcuda",
-                    )
-                ]
-                return context.likely(
-                    [Cause.LIBRARY_MISSING, Cause.DRIVER_MISSING],
-                    "the driver's libcuda.so cannot be found under that name",
-                    [signal],
-                    fix=fix,
+                text = (
+                    "This machine may have only libcuda.so.1 (under WSL, in /usr/lib/wsl/lib). "
+                    "Find it, link it as libcuda.so, and put that folder on LD_LIBRARY_PATH."
                 )
+                fix: list[Step] = [Inspect(text, "ldconfig -p | grep libcuda")]
+                summary = "the driver's libcuda.so cannot be found under that name"
+                return context.likely([Cause.LIBRARY_MISSING, Cause.DRIVER_MISSING], summary, [signal], fix=fix)
             causes = [Cause.DRIVER_MISSING, Cause.GPU_HIDDEN, Cause.LIBRARY_MISSING]
             if setup.platform is Platform.CONTAINER and "nvidia-container-cli" not in signal.origin.text:
                 causes = [Cause.GPU_HIDDEN, *causes]
-            return context.likely(
-                causes, f"{library} comes with the NVIDIA driver, and this process cannot find it", [signal]
-            )
+            summary = f"{library} comes with the NVIDIA driver, and this process cannot find it"
+            return context.likely(causes, summary, [signal])
         if TORCH_LIBRARY.match(library) and importer != "torch":
             if "cuda" in library and (setup.cpu_build or not re.search(r"_cu\.|_cpp\.", library)):
                 summary = f"an extension needs {library}, which only CUDA builds of torch have"
                 return context.likely([Cause.CPU_ONLY_BUILD, Cause.EXTENSION_ABI_MISMATCH], summary, [signal])
-            fix = [
-                ChangeCode("Import torch before the extension."),
-                *(rebuild_steps(context, importer) or CAUSES[Cause.EXTENSION_ABI_MISMATCH].fix),
-            ]
+            text = "Import torch before the extension."
+            fix = [ChangeCode(text), *(rebuild_steps(context, importer) or CAUSES[Cause.EXTENSION_ABI_MISMATCH].fix)]
             summary = f"an extension needs {library}, which this torch lacks or has not loaded yet"
             return context.likely([Cause.EXTENSION_ABI_MISMATCH, Cause.LIBRARY_MISSING], summary, [signal], fix=fix)
         if CUDA_LIBRARY.match(library) or TORCH_LIBRARY.match(library):
@@ -167,12 +158,8 @@ def _missing_cuda_library(signal: Signal, context: Context, library: str, import
             f"{who} was built for CUDA {dotted(wanted) if wanted < (11,) else wanted[0]}, and torch for CUDA "
             f"{dotted(installed)}"
         )
-        return context.likely(
-            [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING],
-            summary,
-            [signal],
-            setup.origins(Topic.TORCH, Topic.TORCH_CUDA),
-        )
+        causes = [Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING]
+        return context.likely(causes, summary, [signal], setup.origins(Topic.TORCH, Topic.TORCH_CUDA))
     # torch has loaded its own copy by now, so an extension that finds none wants another version.
     if not installed and _TORCH_EXTENSION.match(importer or "") and re.match(r"libcu(?:dart|blas|sparse)", library):
         summary = f"{who} needs {library}, which belongs to another CUDA version than torch's"

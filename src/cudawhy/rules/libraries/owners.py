@@ -40,13 +40,8 @@ def rebuild_steps(context: Context, package: str | None) -> list[Step] | None:
         if len(partners) != 1 and (setup.cards or setup.system == "windows") and (steps := install_steps(setup)):
             return steps
         if len(partners) != 1:
-            return [
-                Install(
-                    f"Install torch and {package} in one command and from one index, so that pip picks a pair "
-                    "that fits.",
-                    f"{{pip}} install --force-reinstall torch {package}",
-                )
-            ]
+            text = f"Install torch and {package} in one command and from one index, so that pip picks a pair that fits."
+            return [Install(text, f"{{pip}} install --force-reinstall torch {package}")]
         tag = re.search(r"\+(cu\d+|cpu)$", setup.torch_name)
         index = index_option(tag[1]) if tag else ""
         command = f"{{pip}} install --force-reinstall --no-deps {package}=={partners.pop()}{index}"

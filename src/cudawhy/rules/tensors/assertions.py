@@ -79,9 +79,8 @@ def embedding_or_index_select(signals: list[Signal], context: Context) -> list[F
     if _LOOKUP.search(frame):
         return context.certain(_EMBEDDING, "a token or position id is outside the embedding table", signals, evidence)
     if re.search(r"index_(?:select|add|copy|fill)|gather\(|torch_geometric", frame):
-        return context.likely(
-            [_INDEX, _EMBEDDING], "an index given to an indexing operation is outside the tensor", signals, evidence
-        )
+        summary = "an index given to an indexing operation is outside the tensor"
+        return context.likely([_INDEX, _EMBEDDING], summary, signals, evidence)
     return None
 
 
@@ -119,12 +118,8 @@ def assertion_without_its_line(signals: list[Signal], context: Context) -> list[
     usual = [_LABEL, _EMBEDDING, _INDEX]
     if unknown := context.having("other-assertion"):
         evidence = signal_evidence(unknown, "the check that failed")
-        return context.candidates(
-            [_INDEX, _LABEL, _EMBEDDING],
-            signals,
-            facts=evidence,
-            next_step="Read that line of the kernel's source: it names the condition that your input broke.",
-        )
+        next_step = "Read that line of the kernel's source: it names the condition that your input broke."
+        return context.candidates([_INDEX, _LABEL, _EMBEDDING], signals, facts=evidence, next_step=next_step)
     for cause, operation, name in _OPERATIONS:
         if operation.search(innermost(traceback)):
             summary = f"a kernel's assertion failed at {name}"

@@ -130,10 +130,8 @@ def _of_the_suspects(first: Finding | None, suspects: Suspects, job: Job, contex
     )
     fix, action = _remedy_for_a_hang(suspects, left) if cause is Cause.COLLECTIVE_TIMEOUT else (None, None)
     if cause is Cause.NETWORK_FAILURE and suspects.host:
-        fix = [
-            Inspect("Check that node's ports and cables.", "ibstat; ip -br link"),
-            Rerun("Run the job again without it."),
-        ]
+        text = "Check that node's ports and cables."
+        fix = [Inspect(text, "ibstat; ip -br link"), Rerun("Run the job again without it.")]
     summary, location = suspects.summary, suspects.location or (first.location if first else None)
     if location and suspects.ranks and suspects.manner is Manner.ABSENT:  # they are elsewhere than the others
         summary, location = f"{summary} (the call at {location.file}:{location.line})", None

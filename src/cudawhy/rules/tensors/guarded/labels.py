@@ -52,10 +52,8 @@ def _read_numbering(refusal: Refusal, run: str, widen: str) -> Reading:
         advice = f"Number the classes from 0 to {classes - 1}, and look for a subtraction that is made twice."
         return with_change(run, advice if classes < 2**62 else "Number the classes from 0.")
     count = ChangeCode(f"Count the classes in the whole data set. For those seen so far, {widen}.")
-    renumber = ChangeCode(
-        "If the labels are ids with gaps, number them from 0 once, over the whole data set.",
-        "index_of = {label: index for index, label in enumerate(sorted(set(all_labels)))}",
-    )
+    text = "If the labels are ids with gaps, number them from 0 once, over the whole data set."
+    renumber = ChangeCode(text, "index_of = {label: index for index, label in enumerate(sorted(set(all_labels)))}")
     return Reading(f"{run}: that takes at least {most + 1} classes, and there are {classes}", [count, renumber])
 
 

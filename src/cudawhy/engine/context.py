@@ -63,7 +63,7 @@ class Context:
     def results(self, stages: Iterable[Stage], *facts: object) -> list[Result]:
         """Of every rule whose facts are at hand. `facts` are those that no log or option gives."""
         found = self._run(stages, facts)
-        return [self.with_its_settings(one) if isinstance(one, Finding) and one.topics else one for one in found]
+        return [self.with_its_settings(one) if isinstance(one, Finding) and not one.evidence else one for one in found]
 
     def explained_by(self, signals: Sequence[Signal], *stages: Stage, proven: bool = False) -> list[Finding]:
         """The first mismatch of versions, if any, as the cause of an error. That makes a possible one likely."""
@@ -87,6 +87,7 @@ class Context:
         return bool(self.xids if need == Xid.__name__ else self.having(need))
 
     def with_its_settings(self, one: Finding, signals: Sequence[Signal] = ()) -> Finding:
+        """Completes a `mismatch`."""
         setup = self.setup
         lines = (setup.card_origins if topic is Topic.GPU else setup.origins(topic) for topic in one.topics)
         whole = self.finding(one.cause, one.confidence, one.summary, signals, chain(*lines), one.fix or None, one.next)

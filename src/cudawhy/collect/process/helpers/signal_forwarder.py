@@ -55,15 +55,19 @@ class Forwarder:
             return
         if number == signal.SIGCONT:
             self._following = False
-        # A stop discards a pending SIGCONT and the reverse, so this process may never see the earlier one.
-        discarded = self._stops if number == signal.SIGCONT else (signal.SIGCONT,) if number in self._stops else ()
-        self._waiting = [one for one in self._waiting if one[0] not in discarded]
+        self._discard_for(number)
         if _remove(self._had, number):
             self._to_its_own_group(number)
         else:
             self._waiting.append((number, time.monotonic()))
 
+    def _discard_for(self, number: int) -> None:
+        """A stop discards a pending SIGCONT and the reverse, so this process may never see the earlier one."""
+        discarded = self._stops if number == signal.SIGCONT else (signal.SIGCONT,) if number in self._stops else ()
+        self._waiting = [one for one in self._waiting if one[0] not in discarded]
+
     def _got(self, number: int) -> None:
+        self._discard_for(number)
         if not _remove(self._waiting, number):
             return self._had.append((number, time.monotonic()))
         if number < getattr(signal, "SIGRTMIN", signal.NSIG):  # the kernel merges those that come close together

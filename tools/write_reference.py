@@ -4,8 +4,8 @@ from pathlib import Path
 
 from cudawhy.commands.causes import reference_for
 from cudawhy.render import as_markdown
+from cudawhy.render.glossary import words_in
 from cudawhy.render.schema import schema_text
-from cudawhy.render.words import words_in
 
 DOCS = Path(__file__).parent.parent / "docs"
 OPENING = """`cudawhy causes ID` prints one of these. It also takes an error code's name

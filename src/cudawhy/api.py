@@ -181,7 +181,7 @@ def install(*, watch_stderr: bool = True) -> None:
     A kernel's assertion goes to standard error, so that is read too, unless `watch_stderr` is false. It never raises.
     """
     with suppress(Exception):
-        from cudawhy.integrations.script import install_hook
+        from cudawhy.integrations.excepthook import install_hook
 
         install_hook(watch_stderr)
 

@@ -8,7 +8,7 @@ from cudawhy.model.cause import Cause
 from cudawhy.model.diagnosis import Confidence
 from cudawhy.model.errors import InputError
 from cudawhy.model.observations import Guarded, Refusal, Watched
-from cudawhy.render.as_script import script
+from cudawhy.render.repro_script import script
 from cudawhy.rules.tensors.guarded.diagnose_run import RunResult
 
 _LAST_LINE = "# --repro replaces this file only while it is unchanged"

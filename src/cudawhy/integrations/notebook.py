@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from cudawhy.integrations.stderr_tap import StderrTap
+from cudawhy.integrations.stderr_capture import StderrTap
 from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.errors import InputError
 from cudawhy.model.text import one_line

@@ -13,6 +13,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("cudawhy"):
-        from cudawhy.integrations.pytest_watch import Watch
+        from cudawhy.integrations.pytest_hooks import Watch
 
         config.pluginmanager.register(Watch(config), "cudawhy-watch")

@@ -15,12 +15,12 @@ from cudawhy.model.incident import Incident
 from cudawhy.model.porting import Porting
 from cudawhy.model.reference import Reference
 from cudawhy.render import as_markdown, as_text, layout
+from cudawhy.render.glossary import words_in
 from cudawhy.render.node_table import node_table
 from cudawhy.render.page import cluster, findings
 from cudawhy.render.page.log import Log
 from cudawhy.render.page.markup import copyable, folded, items, joined, pairs, prose, section, steps, table, tag
 from cudawhy.render.page.stack import stack
-from cudawhy.render.words import words_in
 
 # The policy lets only the page's own script run, and nothing load.
 _PAGE = Markup("""<!doctype html>

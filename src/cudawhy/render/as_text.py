@@ -11,8 +11,8 @@ from cudawhy.model.diagnosis import Diagnosis, Evidence, Finding
 from cudawhy.model.incident import Incident
 from cudawhy.model.steps import Step
 from cudawhy.model.text import code_lines, one_line
+from cudawhy.render.glossary import words_in
 from cudawhy.render.layout import Block, Layout, change_lines, headline, patch_lines, place, reference_title
-from cudawhy.render.words import words_in
 
 if TYPE_CHECKING:
     from cudawhy.model.porting import Porting

@@ -12,7 +12,7 @@ import cudawhy
 from cudawhy.injected.guard.records import Recorder
 from cudawhy.injected.guard.session import Session
 from cudawhy.model.observations import Failure
-from cudawhy.render.as_script import script
+from cudawhy.render.repro_script import script
 
 nn, F = torch.nn, torch.nn.functional
 

@@ -12,7 +12,7 @@ from tests.support.guarding import GPU_PLACES, PLACES, device_for, guard_for, st
 import cudawhy
 from cudawhy.collect.process.records import observation_of
 from cudawhy.injected.guard import ATTACHED
-from cudawhy.render.as_script import script
+from cudawhy.render.repro_script import script
 
 nn, F = torch.nn, torch.nn.functional
 NAN = math.nan

@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from cudawhy.collect.schedulers import protocol
+from cudawhy.collect.schedulers.cleanup import cleaning_up
 from cudawhy.collect.schedulers.kube_api import Api, ApiError
 from cudawhy.collect.schedulers.kube_manifest import manifest
 from cudawhy.collect.schedulers.kube_nodes import Target, chosen
 from cudawhy.collect.schedulers.kube_pods import Pods
 from cudawhy.collect.schedulers.options import Options
-from cudawhy.collect.schedulers.stopping import cleaning_up
 from cudawhy.model.errors import InputError
 from cudawhy.model.machine import NO_DRIVER_IN_THE_POD, Machine, Node
 from cudawhy.model.text import one_line

@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from cudawhy.collect.schedulers import protocol
+from cudawhy.collect.schedulers.cleanup import cleaning_up
 from cudawhy.collect.schedulers.slurm_job import Share
-from cudawhy.collect.schedulers.stopping import cleaning_up
 from cudawhy.model.errors import InputError
 from cudawhy.model.hostlist import expanded, folded
 

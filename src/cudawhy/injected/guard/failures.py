@@ -13,8 +13,8 @@ import torch
 from . import frames, private
 from .errors import ignoring_own_faults
 from .records import Record, process
-from .scope import Scope, is_module
 from .tensors import described
+from .variable_names import Scope, is_module
 
 _LONGEST_MESSAGE = 20_000  # a worker's whole traceback travels in its message
 _MOST_OPERANDS = 6

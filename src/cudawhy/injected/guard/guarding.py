@@ -8,10 +8,10 @@ from typing import Any, Callable
 import torch
 
 from . import ATTACHED, frames, private
-from .captures import is_capturing
 from .checks import CHECKS
 from .checks.fault import Fault, Look
 from .errors import is_the_programs
+from .graph_capture import is_capturing
 from .hooks import Hooks, Operands, Operator
 from .placement import on_gpu
 from .records import Recorder

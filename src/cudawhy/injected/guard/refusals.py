@@ -11,8 +11,8 @@ from .errors import ignoring_own_faults
 from .frames import Stack, locals_of, sites
 from .hooks import Operands, Operator
 from .records import Record, process
-from .scope import Scope
 from .tensors import described, number
+from .variable_names import Scope
 
 _MOST_DISTINCT = 6
 _MOST_BOUNDS = 64

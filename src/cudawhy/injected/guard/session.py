@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 import torch
 
-from . import ATTACHED, captures, private
+from . import ATTACHED, graph_capture, private
 from .errors import ignoring_own_faults
 from .failures import chain_of, failure_record
 from .guarding import Guard
@@ -65,7 +65,7 @@ class Session:
 
             LargeProducts(self.recorder, self._limit, self._split_large).attach(hooks)
         hooks.install(self._patches)
-        captures.watch(self._patches)
+        graph_capture.watch(self._patches)
         private.on_compiling(self._patches, lambda: self.recorder.limit("compiled"))
         if self._eager:
             private.force_eager(self._patches, lambda: None)

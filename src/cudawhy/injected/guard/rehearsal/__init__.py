@@ -8,7 +8,7 @@ from .. import private
 from ..patches import Patches
 from ..placement import rehearsing
 from ..records import Recorder
-from . import autocasting, computing, cpu_redirects, cuda_api, parallel, types
+from . import autocasting, cpu_kernels, cpu_redirects, cuda_api, parallel, types
 from .gpus import Gpus
 from .mode import Rehearsal
 from .untracked_tensors import follow_escapes
@@ -21,7 +21,7 @@ def rehearse(patches: Patches, recorder: Recorder, count: int, is_over: Callable
     cuda_api.pretend(patches, gpus)
     types.pretend(patches, gpus)
     autocasting.pretend(patches)
-    computing.pretend(patches)
+    cpu_kernels.pretend(patches)
     cpu_redirects.pretend(patches, gpus)
     parallel.pretend(patches)
     follow_escapes(patches, gpus)

@@ -10,7 +10,7 @@ from .. import private
 from ..placement import CPU, context, device_of, pin, place, tag_of
 from ..tensors import tensors_in
 from . import errors
-from .computing import as_on_a_gpu
+from .cpu_kernels import as_on_a_gpu
 from .device_rules import ONE_BY_ONE, Placed, check_pairs, device_for
 from .gpus import Gpus
 from .methods import ATTRIBUTES, METHODS, moved

@@ -11,8 +11,8 @@ from .. import frames, private
 from ..hooks import Hooks, Operands, Operator
 from ..placement import on_gpu
 from ..records import Recorder, process
-from ..scope import Scope
 from ..tensors import described
+from ..variable_names import Scope
 from . import convolutions, products
 
 

@@ -10,7 +10,7 @@ import pytest
 from cudawhy.commands.guard import Guard
 from cudawhy.engine.guard_advice import in_words
 from cudawhy.integrations.process_errors import ProcessErrors
-from cudawhy.integrations.stderr_tap import StderrTap
+from cudawhy.integrations.stderr_capture import StderrTap
 from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.errors import InputError
 from cudawhy.render.as_text import render

@@ -12,7 +12,7 @@ class LastWords:
     installed: "LastWords | None" = None
 
     def __init__(self, watch_stderr: bool) -> None:
-        from cudawhy.integrations.stderr_tap import StderrTap
+        from cudawhy.integrations.stderr_capture import StderrTap
 
         self._tap = StderrTap() if watch_stderr else None
         self._previous, self._spoke = sys.excepthook, False

@@ -127,6 +127,20 @@ def locked_package(name: str, release: str, wheels: int) -> str:
     return f'\n[[package]]\nname = "{name}"\nversion = "{release}"\nsource = {source}\nwheels = [\n{files}]\n'
 
 
+def compare_catalogue(folder: Path, repeats: int) -> None:
+    """The short log, with an index of ten times the messages. No other file of theirs is read."""
+    copies = [shutil.copytree(Path(cudawhy.__file__).parent, folder / name / "cudawhy") for name in ("large", "same")]
+    file = copies[0] / "rules" / "index.json"
+    index = json.loads(file.read_text())
+    for key, patterns in list(index["triggers"].items()):
+        for copy in range(9):
+            index["messages"][f"{key}-{copy}"] = index["messages"][key]
+            index["triggers"][f"{key}-{copy}"] = [[f"{one} zq{copy}" for one in triggers] for triggers in patterns]
+    file.write_text(json.dumps(index))
+    large, same = (["env", f"PYTHONPATH={copy.parent}", *cudawhy_command("explain", EXAMPLE)] for copy in copies)
+    compare("ten times the messages", large, "label-out-of-range", "today's", same, repeats)
+
+
 def compare_compat(folder: Path, repeats: int) -> None:
     others = [f"package-{index}" for index in range(150)]
     lock = "".join(locked_package(name, "1.0", 20) for name in others) + locked_package("torch", "2.8.0", 5)
@@ -185,6 +199,7 @@ def main() -> None:
         "short log", cudawhy_command("explain", EXAMPLE), "label-out-of-range", "python ", bare, 5 * arguments.repeats
     )
     with tempfile.TemporaryDirectory() as folder:
+        compare_catalogue(Path(folder), 5 * arguments.repeats)
         compare_compat(Path(folder), 5 * arguments.repeats)
         log = Path(folder, "job.log")
         grep = ["rg", "--count", "--fixed-strings", *(f"--regexp={literal}" for literal in LITERALS), str(log)]

@@ -40,17 +40,16 @@ def _longest_run(pattern: str) -> str:
 
 def add_new_ids() -> None:
     """From the text, since a file that names a new id cannot be imported yet. No id is ever removed."""
-    file = SOURCE / "model" / "cause.py"
+    file = SOURCE / "model" / "diagnosis.py"
     text = file.read_text(encoding="utf-8")
     rules = "".join(path.read_text(encoding="utf-8") for path in sorted((SOURCE / "rules").rglob("*.py")))
     new = [name for name in re.findall(r"add_cause\(\s*Cause\.(\w+)", rules) if f" {name} = " not in text]
     members = "".join(f'    {name} = "{name.lower().replace("_", "-")}"\n' for name in new)
-    file.write_text(text.replace("\n    def __str__", f"{members}\n    def __str__"), encoding="utf-8")
+    file.write_text(text.replace("\n\nclass Confidence", f"{members}\n\nclass Confidence"), encoding="utf-8")
 
 
 def index_text() -> str:
-    from cudawhy.engine.entries import Role, Stage
-    from cudawhy.engine.registry import CAUSES, EXPLAINERS, MESSAGES, RULES
+    from cudawhy.engine.registry import CAUSES, EXPLAINERS, MESSAGES, RULES, Role, Stage
 
     for module in pkgutil.walk_packages([str(SOURCE / "rules")], "cudawhy.rules."):
         import_module(module.name)

@@ -6,10 +6,9 @@ if TYPE_CHECKING:
     from cudawhy.api import check, compat, explain, guard, install, port, preflight, undo_port
     from cudawhy.api import load_ipython_extension as load_ipython_extension
     from cudawhy.api import unload_ipython_extension as unload_ipython_extension
-    from cudawhy.model.cause import Cause
     from cudawhy.model.checkup import Checkup, Layer
     from cudawhy.model.compatibility import Compatibility, Recommendation, Table, Toolchain
-    from cudawhy.model.diagnosis import Action, Confidence, Diagnosis, Evidence, Finding, Location
+    from cudawhy.model.diagnosis import Action, Cause, Confidence, Diagnosis, Evidence, Finding, Location
     from cudawhy.model.errors import InputError
     from cudawhy.model.fleet import FleetCheckup, Health, NodeResult, PreflightError
     from cudawhy.model.incident import Happening, Incident, Member
@@ -52,7 +51,7 @@ __all__ = [
     "undo_port",
 ]
 
-_MODELS = ("cause", "diagnosis", "errors", "checkup", "compatibility", "incident", "fleet", "porting")
+_MODELS = ("diagnosis", "errors", "checkup", "compatibility", "incident", "fleet", "porting")
 _HOMES = ("api", *(f"model.{name}" for name in _MODELS))
 _ON_DEMAND = {*__all__, "load_ipython_extension", "unload_ipython_extension"}
 

@@ -13,9 +13,8 @@ import pytest
 import cudawhy
 from cudawhy.collect.logs.collector import Collector
 from cudawhy.collect.logs.documents import Document
-from cudawhy.engine.entries import Role
-from cudawhy.engine.patterns import packed
-from cudawhy.engine.registry import MESSAGES, index
+from cudawhy.collect.logs.passage import packed
+from cudawhy.engine.registry import MESSAGES, Role, index
 from cudawhy.model.facts import Signal
 from cudawhy.tables.codes import error_codes
 from cudawhy.tables.rows import rows

@@ -3,7 +3,7 @@
 import argparse
 
 from cudawhy.cli.output import show
-from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Cause
 
 HELP = "print a shell's completion script"
 _SET_UP = {

@@ -1,6 +1,7 @@
 """cudawhy explain: why did this fail?"""
 
 import argparse
+import gc
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
@@ -31,6 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = card_settings(arguments.gpu) + stated_settings(torch=arguments.torch, driver=arguments.driver)
     paths = list(dict.fromkeys(arguments.paths)) or ["-"]
     check_report(arguments, [_STANDARD_INPUT if path == "-" else path for path in paths])
+    gc.set_threshold(50_000)  # the facts of many ranks are many objects, and none is garbage
     console, copy = Console(), _Copy() if wants_a_page(arguments) else None
     with console.reading():
         reading = Reading(console.progress, lambda: console.interrupted)

@@ -3,9 +3,8 @@
 import re
 from typing import get_args
 
-from cudawhy.engine.entries import CauseInfo, Layer
-from cudawhy.engine.registry import CAUSES
-from cudawhy.model.cause import Cause
+from cudawhy.engine.registry import CAUSES, CauseInfo, Layer
+from cudawhy.model.diagnosis import Cause
 from cudawhy.model.errors import InputError
 from cudawhy.model.reference import CauseEntry, CodeEntry, Reference, Remedy
 from cudawhy.model.shell import Shell

@@ -13,7 +13,7 @@ from cudawhy.model.diagnosis import Diagnosis
 from cudawhy.model.errors import InputError
 from cudawhy.model.facts import Fact, Setting
 from cudawhy.model.process_facts import Exit, Extent, Managed, NodeEvent
-from cudawhy.model.wording import counted, some
+from cudawhy.model.text import counted, some
 from cudawhy.repair.wording import diagnose
 
 _MOST_NOTES = 5

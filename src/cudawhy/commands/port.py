@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from cudawhy.extras import require
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Location
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding, Location
 from cudawhy.model.errors import InputError
 from cudawhy.model.porting import Change, Porting
 from cudawhy.model.steps import ChangeCode, Inspect, Install, Step
-from cudawhy.model.wording import counted
+from cudawhy.model.text import counted
 from cudawhy.porting import write_and_undo
 from cudawhy.porting.compiler_flags import ARCH_LIST, Target
 from cudawhy.porting.manual_tasks import Task

@@ -4,8 +4,7 @@ import os
 
 from cudawhy.collect.logs.own_reports import UNSUMMED, is_unedited_report, with_checksum
 from cudawhy.injected.probe.files import bytes_of
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.errors import InputError
 from cudawhy.model.observations import Guarded, Refusal, Watched
 from cudawhy.render.repro_script import script

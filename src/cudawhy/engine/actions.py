@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from cudawhy.engine.registry import CAUSES, MESSAGES, layer_of
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Finding
+from cudawhy.model.diagnosis import Action, Cause, Confidence, Finding
 from cudawhy.model.steps import ResetGpu
 
 _BY_LAYER = {"program": Action.FIX_CODE, "install": Action.FIX_INSTALL, "node": Action.REBOOT}

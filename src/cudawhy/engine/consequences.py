@@ -4,11 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from cudawhy.engine.context import Context, as_consequence, distinct, signal_evidence
-from cudawhy.engine.entries import Role
 from cudawhy.engine.last_run import is_sticky, role_of
-from cudawhy.engine.registry import layer_of
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.engine.registry import Role, layer_of
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Level, Signal
 from cudawhy.model.steps import Advice, Rerun
 

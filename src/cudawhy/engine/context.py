@@ -6,14 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, groupby
 
-from cudawhy.engine.entries import Role, Stage
 from cudawhy.engine.frames import entry_point, is_launcher, package_of, user_location
 from cudawhy.engine.last_run import Run, is_sticky, last_run, role_of
-from cudawhy.engine.registry import CAUSES, MESSAGES, rules_for
+from cudawhy.engine.registry import CAUSES, MESSAGES, Role, Stage, rules_for
 from cudawhy.engine.settings_by_machine import machines_in, settings_at
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Event, Fact, Level, Milestone, Origin, Setting, Signal, Topic, Traceback, Xid
 from cudawhy.model.results import Result, findings_in
 from cudawhy.model.steps import Step

@@ -7,16 +7,24 @@ from itertools import product
 from cudawhy.engine.consequences import with_consequences
 from cudawhy.engine.context import Context, as_evidence, distinct
 from cudawhy.engine.endings import Ending, ending_of
-from cudawhy.engine.entries import VERSION_STAGES, Role, Stage, Trait
 from cudawhy.engine.exception_origin import raiser_of, speaks_of_the_gpu
 from cudawhy.engine.guard_advice import with_the_guard
 from cudawhy.engine.last_run import is_aftermath, is_error, role_of
 from cudawhy.engine.notes import notes_on, ordinary_ending
 from cudawhy.engine.ranking import at_most_likely, one_for_each_gpu, sure_first, with_node_faults, without_repeats
-from cudawhy.engine.registry import CAUSES, EXPLAINERS, MESSAGES, has_trait, layer_of
+from cudawhy.engine.registry import (
+    CAUSES,
+    EXPLAINERS,
+    MESSAGES,
+    VERSION_STAGES,
+    Role,
+    Stage,
+    Trait,
+    has_trait,
+    layer_of,
+)
 from cudawhy.engine.report_environment import context_of_report
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Event, Level, Signal, Topic, Traceback
 from cudawhy.model.results import findings_in, in_doubt, texts_of
 from cudawhy.tables.codes import error_codes

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from cudawhy.engine.entries import Role, Trait
 from cudawhy.engine.frames import entry_point, is_launcher
-from cudawhy.engine.registry import MESSAGES, has_trait
-from cudawhy.model.cause import Cause
+from cudawhy.engine.registry import MESSAGES, Role, Trait, has_trait
 from cudawhy.model.clock import stamp_in
+from cudawhy.model.diagnosis import Cause
 from cudawhy.model.facts import Event, Level, Milestone, Origin, Signal, Traceback
 
 Moment = Signal | Traceback | Milestone

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cudawhy.engine.context import Context, joined
-from cudawhy.engine.entries import Trait
 from cudawhy.engine.frames import package_of
 from cudawhy.engine.ranking import at_most_likely, with_node_faults
-from cudawhy.engine.registry import has_trait, layer_of
+from cudawhy.engine.registry import Trait, has_trait, layer_of
 from cudawhy.model.checkup import Checkup
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
 from cudawhy.model.facts import Fact, Frame, Setting, Signal, Traceback

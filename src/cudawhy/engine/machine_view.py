@@ -10,8 +10,7 @@ from packaging.requirements import Requirement
 from cudawhy.engine.context import Context, Fix, Lines, as_evidence
 from cudawhy.engine.diagnose import judge_log
 from cudawhy.engine.package_requirements import nvidia_pins
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Fact, Origin, Setting, Signal, Topic
 from cudawhy.model.machine import BusDevice, DeviceFile, DriverLibrary, Gpu, KernelView, Machine, Node
 from cudawhy.model.steps import SetVariable, Step

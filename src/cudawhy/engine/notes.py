@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from cudawhy.engine.context import Context
 from cudawhy.engine.endings import Ending
-from cudawhy.engine.entries import Role, Stage
 from cudawhy.engine.last_run import Run, role_of
-from cudawhy.engine.registry import MESSAGES
+from cudawhy.engine.registry import MESSAGES, Role, Stage
 from cudawhy.engine.setup import card_in
 from cudawhy.model.facts import Level, Signal, Topic, Trust
 from cudawhy.model.results import texts_of

@@ -5,10 +5,8 @@ from dataclasses import replace
 
 from cudawhy.engine.actions import is_for_the_whole_node, with_a_reboot, with_action
 from cudawhy.engine.context import joined
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import has_trait, layer_of
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Finding
+from cudawhy.engine.registry import Trait, has_trait, layer_of
+from cudawhy.model.diagnosis import Action, Cause, Confidence, Finding
 
 _MAX_EVIDENCE = 6
 _SURENESS = {Confidence.CERTAIN: 0, Confidence.LIKELY: 1, Confidence.POSSIBLE: 2}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from cudawhy.engine.registry import CAUSES
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Cause
 from cudawhy.model.facts import Topic
 from cudawhy.model.report_context import Part, ReportContext
 from cudawhy.tables.rows import dotted

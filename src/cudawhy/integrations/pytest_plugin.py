@@ -1,4 +1,4 @@
-"""pytest loads this in every run, so the work is in pytest_watch.py."""
+"""pytest loads this in every run, so the work is in pytest_hooks.py."""
 
 import pytest
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
-from cudawhy.model.cause import Cause
 from cudawhy.model.facts import Topic
 from cudawhy.model.report_context import ReportContext
 from cudawhy.model.steps import Step, internal
@@ -11,16 +10,71 @@ from cudawhy.model.steps import Step, internal
 UNDECIDED = 3  # the exit code where nothing was found, but 0 would claim too much
 
 
-class Confidence(str, Enum):
+class _Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Cause(_Word):
+    """Scripts depend on these ids, so none is ever renamed. tools/write_index.py adds new ones."""
+
+    LABEL_OUT_OF_RANGE = "label-out-of-range"
+    EMBEDDING_INDEX_OUT_OF_RANGE = "embedding-index-out-of-range"
+    INDEX_OUT_OF_BOUNDS = "index-out-of-bounds"
+    INVALID_PROBABILITY = "invalid-probability"
+    SHAPE_MISMATCH = "shape-mismatch"
+    DTYPE_MISMATCH = "dtype-mismatch"
+    DEVICE_MISMATCH = "device-mismatch"
+    TENSOR_TOO_LARGE = "tensor-too-large"
+    EMPTY_TENSOR = "empty-tensor"
+    DEVICE_INDEX_INVALID = "device-index-invalid"
+    FORK_AFTER_CUDA_INIT = "fork-after-cuda-init"
+    OUT_OF_MEMORY = "out-of-memory"
+    KERNEL_MEMORY_FAULT = "kernel-memory-fault"
+    CPU_ONLY_BUILD = "cpu-only-build"
+    GPU_TOO_OLD = "gpu-too-old"
+    GPU_TOO_NEW = "gpu-too-new"
+    EXTENSION_ARCH_MISMATCH = "extension-arch-mismatch"
+    FEATURE_NEEDS_NEWER_GPU = "feature-needs-newer-gpu"
+    DRIVER_TOO_OLD = "driver-too-old"
+    DRIVER_MISSING = "driver-missing"
+    DRIVER_LIBRARY_MISMATCH = "driver-library-mismatch"
+    GPU_HIDDEN = "gpu-hidden"
+    LIBRARY_CONFLICT = "library-conflict"
+    LIBRARY_MISSING = "library-missing"
+    LIBRARY_BUG = "library-bug"
+    NO_MATCHING_WHEEL = "no-matching-wheel"
+    TOOLKIT_MISSING = "toolkit-missing"
+    TOOLKIT_MISMATCH = "toolkit-mismatch"
+    HOST_COMPILER_UNSUPPORTED = "host-compiler-unsupported"
+    EXTENSION_ABI_MISMATCH = "extension-abi-mismatch"
+    LEGACY_EXTENSION_API = "legacy-extension-api"
+    GPU_FELL_OFF_BUS = "gpu-fell-off-bus"
+    GPU_FIRMWARE_FAILURE = "gpu-firmware-failure"
+    GPU_MEMORY_FAILURE = "gpu-memory-failure"
+    NVLINK_FAILURE = "nvlink-failure"
+    GPU_NEEDS_RESET = "gpu-needs-reset"
+    GPU_NOT_DETECTED = "gpu-not-detected"
+    FABRIC_MANAGER_DOWN = "fabric-manager-down"
+    DRIVER_STATE_BROKEN = "driver-state-broken"
+    GPU_BUSY = "gpu-busy"
+    GPU_OVERHEATED = "gpu-overheated"
+    WATCHDOG_TIMEOUT = "watchdog-timeout"
+    DUPLICATE_GPU = "duplicate-gpu"
+    COLLECTIVE_TIMEOUT = "collective-timeout"
+    NETWORK_FAILURE = "network-failure"
+    SHARED_MEMORY_TOO_SMALL = "shared-memory-too-small"
+    HOST_OUT_OF_MEMORY = "host-out-of-memory"
+    NODE_LOST = "node-lost"
+
+
+class Confidence(_Word):
     CERTAIN = "certain"  # the evidence admits nothing else
     LIKELY = "likely"  # the best reading
     POSSIBLE = "possible"  # one of several, and `next` tells them apart
 
-    def __str__(self) -> str:
-        return self.value
 
-
-class Action(str, Enum):
+class Action(_Word):
     RETRY = "retry"
     RESET = "reset"  # the GPU
     REBOOT = "reboot"
@@ -29,9 +83,6 @@ class Action(str, Enum):
     FIX_INSTALL = "fix-install"
     FIX_SETUP = "fix-setup"  # a setting of the job, the node or the network
     INVESTIGATE = "investigate"  # the evidence does not say, and `next` will
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
-from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup
+from cudawhy.model.diagnosis import Cause
 from cudawhy.model.hostlist import folded
 
 

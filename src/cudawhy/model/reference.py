@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Diagnosis
+from cudawhy.model.diagnosis import Cause, Diagnosis
 from cudawhy.model.steps import Advice, Step
 
 

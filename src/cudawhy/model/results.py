@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple, NewType
 
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic
 from cudawhy.model.steps import Step
 

@@ -1,6 +1,7 @@
-"""Keeps text from a log as text."""
+"""Keeps text from a log as text, and words lists and counts."""
 
 import re
+from collections.abc import Sequence
 
 # Colour and cursor codes, window titles and links, and device control strings.
 ESCAPE_SEQUENCE = re.compile(r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)")
@@ -53,3 +54,11 @@ def shortened(line: str, at: int) -> str:
 def code_lines(text: str) -> list[str]:
     """Each is safe to print, and keeps its indent."""
     return [" " * (len(line) - len(line.lstrip(" "))) + one_line(line) for line in text.split("\n")]
+
+
+def counted(count: int, noun: str = "rank") -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

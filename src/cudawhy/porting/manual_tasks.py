@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.diagnosis import Cause, Confidence
 
 
 class Task(NamedTuple):

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from cudawhy.model.errors import InputError
-from cudawhy.model.wording import some
+from cudawhy.model.text import some
 from cudawhy.porting.compiler_flags import Target
 from cudawhy.porting.source import Source
 

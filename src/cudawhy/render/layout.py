@@ -12,8 +12,7 @@ from cudawhy.model.compatibility import Compatibility, Table
 from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.incident import Incident
 from cudawhy.model.steps import Step
-from cudawhy.model.text import code_lines, one_line
-from cudawhy.model.wording import some
+from cudawhy.model.text import code_lines, one_line, some
 
 if TYPE_CHECKING:
     from cudawhy.model.porting import Change, Porting

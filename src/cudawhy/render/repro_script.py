@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Cause
 from cudawhy.model.observations import Failure, Incident, LargeProduct, Module, Number, Operand, Refusal
 from cudawhy.model.text import one_line
 

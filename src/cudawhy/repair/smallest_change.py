@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cudawhy.engine.question import Question
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Finding
+from cudawhy.model.diagnosis import Cause, Finding
 from cudawhy.model.facts import Topic, Trust
 from cudawhy.model.steps import Advice, Install, Step
 from cudawhy.repair.build_choice import Plan, conda_build, conda_fits, drivers_of, plan_for, wanted_by

@@ -3,8 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action
+from cudawhy.model.diagnosis import Action, Cause
 from cudawhy.tables.rows import rows
 
 

@@ -28,8 +28,7 @@ from cudawhy.collect.logs.readers import (
     tracebacks,
 )
 from cudawhy.collect.logs.stream import Stream
-from cudawhy.engine.entries import Role
-from cudawhy.engine.registry import MESSAGES
+from cudawhy.engine.registry import MESSAGES, Role
 from cudawhy.model.clock import HOUR, stamp_in, uptime_in
 from cudawhy.model.facts import FAILURES, Event, Fact, Milestone, Setting, Signal, Traceback, Xid
 from cudawhy.model.process_facts import Elision, Extent, LastLine, ProcessFact

@@ -14,6 +14,7 @@ from cudawhy.model.text import one_line, shortened
 Label = TypeVar("Label")
 _SEPARATORS = bytes.maketrans(b"\n'\"`", b"    ")
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_UNMATCHED = re.compile(r"""(?:[ '`]|\\?")\??""")
 _NOTHING: Iterator[re.Match[str]] = iter(())
 _RANK = re.compile(r"\b[Rr]ank ?(\d{1,7})\]")
 _NCCL_IDS = re.compile(r":\d+:\d+ \[")  # far quicker to look for than the host before them
@@ -126,3 +127,8 @@ class Passage:
         shown = shown.encode(errors="replace").decode()
         place = (self._source, line.number, shown, self._log, self.position_of(offset))
         return Origin(*place, rank, host, line.stated, line.task, line.local_rank, pid)
+
+
+def packed(pattern: str) -> str:
+    """A catalogue's pattern, for `Passage.packed`. So a gap such as `.{0,40}` counts no spaces, and crosses lines."""
+    return _UNMATCHED.sub("", pattern)

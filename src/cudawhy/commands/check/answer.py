@@ -7,14 +7,12 @@ from cudawhy.commands.check.machine_faults import machine_faults
 from cudawhy.commands.check.stack import stack_of
 from cudawhy.engine.add_ons import COMPANIONS, AddOns, add_ons_of
 from cudawhy.engine.context import joined
-from cudawhy.engine.entries import MACHINE_STAGES, VERSION_STAGES, Stage, Trait
 from cudawhy.engine.machine_view import MachineView, gpus
-from cudawhy.engine.registry import has_trait, layer_of
+from cudawhy.engine.registry import MACHINE_STAGES, VERSION_STAGES, Stage, Trait, has_trait, layer_of
 from cudawhy.engine.report_environment import blamed_by, context_of_report
 from cudawhy.engine.setup import card_in
-from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup, Layer
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic, Trust
 from cudawhy.model.results import Doubt, Note, Result, findings_in, in_doubt, texts_of
 from cudawhy.model.steps import Advice, SetVariable

@@ -2,10 +2,9 @@
 
 from cudawhy.engine.actions import is_contained
 from cudawhy.engine.context import joined
-from cudawhy.engine.entries import Trait
 from cudawhy.engine.machine_view import MachineView
 from cudawhy.engine.ranking import one_for_each_gpu, sure_first
-from cudawhy.engine.registry import has_trait
+from cudawhy.engine.registry import Trait, has_trait
 from cudawhy.model.diagnosis import Finding
 from cudawhy.model.results import Note, Result, findings_in
 from cudawhy.rules.devices.hidden_gpus import VARIABLE, first_invalid

@@ -7,7 +7,7 @@ from cudawhy.engine.add_ons import AddOn
 from cudawhy.engine.machine_view import MachineView, gpus
 from cudawhy.model.checkup import Layer
 from cudawhy.model.facts import Topic
-from cudawhy.model.wording import some
+from cudawhy.model.text import some
 from cudawhy.repair.unsupported_cards import listed
 from cudawhy.tables.libraries import stem_of
 from cudawhy.tables.paths import file_name, folder_of

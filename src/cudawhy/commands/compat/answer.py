@@ -11,13 +11,12 @@ from cudawhy.commands.compat.tables import (
     toolkit_table,
 )
 from cudawhy.engine.context import Context, as_evidence
-from cudawhy.engine.entries import VERSION_STAGES, Stage
 from cudawhy.engine.question import Question
+from cudawhy.engine.registry import VERSION_STAGES, Stage
 from cudawhy.engine.report_environment import blamed_by, context_of_report
 from cudawhy.engine.setup import card_in
-from cudawhy.model.cause import Cause
 from cudawhy.model.compatibility import Compatibility, Recommendation, Table
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding, Location
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding, Location
 from cudawhy.model.facts import Topic
 from cudawhy.model.report_context import ReportContext
 from cudawhy.model.results import Doubt, Note, Result, findings_in, in_doubt, texts_of

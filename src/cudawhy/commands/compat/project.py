@@ -8,8 +8,8 @@ from cudawhy.collect.project.resolving import installs
 from cudawhy.commands.compat.ambiguous_cards import answer_for_each_chip, in_brief
 from cudawhy.engine.question import question_of
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
 from cudawhy.model.compatibility import Compatibility, Table
+from cudawhy.model.diagnosis import Cause
 from cudawhy.model.facts import Setting, Topic
 from cudawhy.model.pins import Format, Project, Resolution
 from cudawhy.repair.pins import edits

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cudawhy.engine.actions import with_action
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import has_trait, layer_of
+from cudawhy.engine.registry import Trait, has_trait, layer_of
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Diagnosis, Finding
 from cudawhy.model.fleet import FleetCheckup, Health, NodeResult
 from cudawhy.model.hostlist import folded
 from cudawhy.model.steps import IsolateNode, Rerun, Step

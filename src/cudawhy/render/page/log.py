@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from cudawhy.model.diagnosis import Diagnosis, Evidence
 from cudawhy.model.report_context import Excerpt
-from cudawhy.model.wording import counted
+from cudawhy.model.text import counted
 from cudawhy.render.page.markup import joined, tag
 
 

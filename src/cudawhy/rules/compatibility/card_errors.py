@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Stage, Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains, rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import Stage, Trait, add_cause, add_fault, add_symptom, explains, rule
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.results import Note
 from cudawhy.model.steps import Install, Rerun, UpdateDriver

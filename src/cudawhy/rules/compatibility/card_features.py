@@ -1,8 +1,7 @@
 """Features that need a newer card."""
 
 from cudawhy.engine.registry import add_cause, add_fault, add_harmless, add_symptom
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.steps import COLAB, ChangeCode, Rerun
 
 add_cause(

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Stage, Trait
-from cudawhy.engine.registry import add_cause, add_fault, explains, rule
+from cudawhy.engine.registry import Stage, Trait, add_cause, add_fault, explains, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.results import Doubt, Found, Result, mismatch
 from cudawhy.model.steps import COLAB, WINDOWS, Advice, ChangeCode, Install, Rerun

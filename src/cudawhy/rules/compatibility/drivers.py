@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Stage
-from cudawhy.engine.registry import CAUSES, rule
+from cudawhy.engine.registry import CAUSES, Stage, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Topic, Trust
 from cudawhy.model.results import Doubt, Found, Note, Result, mismatch
 from cudawhy.model.steps import Inspect, Step, UpdateDriver

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.question import Question
-from cudawhy.engine.registry import rule
+from cudawhy.engine.registry import Stage, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.facts import Topic
 from cudawhy.model.results import Doubt, Found, Note, Result, mismatch
-from cudawhy.model.wording import some
+from cudawhy.model.text import some
 from cudawhy.repair.build_choice import builds_that_run, drivers_of
 from cudawhy.repair.unsupported_cards import beyond_help
 from cudawhy.rules.compatibility.card_and_build import TURING, is_hopeless

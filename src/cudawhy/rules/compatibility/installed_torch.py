@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView
-from cudawhy.engine.registry import rule
+from cudawhy.engine.registry import Stage, rule
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary
 from cudawhy.model.results import Doubt, Found, Note, Result

@@ -5,8 +5,7 @@ import re
 from cudawhy.engine.context import Context
 from cudawhy.engine.registry import add_cause, add_fault, explains
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import EditFile, Inspect, Install, Step
 from cudawhy.repair.build_steps import build_steps, install_command, needs_of, new_environment

@@ -1,10 +1,8 @@
 """A driver that is too old for the build."""
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Stage, Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import Stage, Trait, add_cause, add_fault, add_symptom, explains
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, CONTAINER, LINUX, WINDOWS, WSL, Inspect, Install, Rerun, UpdateDriver
 from cudawhy.rules.common_steps import ASK_COMPAT, CHECK_THERE

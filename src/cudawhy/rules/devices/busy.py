@@ -1,10 +1,8 @@
 """A GPU that takes one process at a time."""
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_clue, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Finding
+from cudawhy.engine.registry import Trait, add_cause, add_clue, add_symptom, explains
+from cudawhy.model.diagnosis import Action, Cause, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import LINUX, ChangeCode, Inspect, OperateNode
 

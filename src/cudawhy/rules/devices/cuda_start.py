@@ -3,11 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView, gpus, seen
-from cudawhy.engine.registry import CAUSES, MESSAGES, rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import CAUSES, MESSAGES, Stage, rule
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.results import Doubt, Result
 from cudawhy.model.steps import Inspect, Install, KernelLogAdvice, OperateNode, Platform, Rerun, Step
 from cudawhy.rules.devices.hidden_gpus import hidden_by_the_place, hidden_by_the_variable, no_gpu_here

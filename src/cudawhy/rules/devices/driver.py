@@ -1,9 +1,7 @@
 """A driver that is missing, stuck, or of two versions."""
 
-from cudawhy.engine.entries import Priority, Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_state, add_symptom
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.engine.registry import Priority, Trait, add_cause, add_fault, add_state, add_symptom
+from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import (
     COLAB,
     CONTAINER,

@@ -5,8 +5,7 @@ import re
 from cudawhy.engine.context import Context
 from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Finding
+from cudawhy.model.diagnosis import Cause, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import COLAB, ChangeCode, Rerun
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from cudawhy.engine.machine_view import MachineView, bus_line, gpus, scheduler_of, seen
 from cudawhy.engine.registry import MESSAGES
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.machine import Gpu
 from cudawhy.model.steps import Advice, ChangeCode, OperateNode, Rerun, SetVariable, Step
 from cudawhy.tables.nvml import CudaError, NvmlError

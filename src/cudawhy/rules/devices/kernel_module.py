@@ -4,8 +4,7 @@ import re
 
 from cudawhy.engine.machine_view import MachineView, bus_line, seen
 from cudawhy.engine.registry import CAUSES, MESSAGES
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Evidence, Finding
 from cudawhy.model.machine import DriverLibrary
 from cudawhy.model.steps import Advice, Install, OperateNode, Step
 from cudawhy.rules.devices.driver import FIND_THE_CARD

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView, gpus, scheduler_of, seen
-from cudawhy.engine.registry import rule
-from cudawhy.model.cause import Cause
+from cudawhy.engine.registry import Stage, rule
+from cudawhy.model.diagnosis import Cause
 from cudawhy.model.machine import Node
 from cudawhy.model.results import Doubt, Found, Note, Result
 from cudawhy.model.steps import EditFile, OperateNode

@@ -1,10 +1,8 @@
 """Why a process sees no GPU."""
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Priority, Stage, Trait
-from cudawhy.engine.registry import add_cause, add_clue, add_fault, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import Priority, Stage, Trait, add_cause, add_clue, add_fault, add_symptom, explains
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, CONTAINER, LINUX, POSIX, WINDOWS, Inspect, Install, Platform, Rerun, SetVariable
 from cudawhy.rules.common_steps import LOOK_AT_THE_MACHINE

@@ -1,8 +1,7 @@
 """The display's limit on how long a kernel may run."""
 
 from cudawhy.engine.registry import add_cause, add_fault
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action
+from cudawhy.model.diagnosis import Action, Cause
 from cudawhy.model.steps import LINUX, WINDOWS, WSL, ChangeCode, OperateNode
 
 add_cause(

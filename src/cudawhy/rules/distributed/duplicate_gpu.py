@@ -1,8 +1,7 @@
 """Two ranks on one GPU."""
 
 from cudawhy.engine.registry import add_cause, add_fault, add_victim
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import ChangeCode, Rerun
 
 add_cause(

@@ -1,9 +1,7 @@
 """A whole node that is gone."""
 
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action
+from cudawhy.engine.registry import Trait, add_cause
+from cudawhy.model.diagnosis import Action, Cause
 from cudawhy.model.steps import CONTAINER, LINUX, Inspect, Rerun
 
 add_cause(

@@ -1,9 +1,7 @@
 """Ranks that cannot reach each other."""
 
-from cudawhy.engine.entries import Priority, Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_harmless, add_victim
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.engine.registry import Priority, Trait, add_cause, add_fault, add_harmless, add_victim
+from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import CONTAINER, POSIX, Inspect, Rerun, SetVariable
 
 add_cause(

@@ -1,9 +1,7 @@
 """Ranks that wait for one that never comes."""
 
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_clue, add_fault, add_harmless, add_victim
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.engine.registry import Trait, add_cause, add_clue, add_fault, add_harmless, add_victim
+from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import POSIX, ChangeCode, SetVariable
 
 SAME_CALLS = ChangeCode(

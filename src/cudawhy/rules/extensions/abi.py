@@ -3,10 +3,8 @@
 import re
 
 from cudawhy.engine.context import Context, signal_evidence
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import MESSAGES, add_cause, add_fault, add_harmless, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import MESSAGES, Trait, add_cause, add_fault, add_harmless, add_symptom, explains
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import Install
 from cudawhy.rules.libraries.conflicts import whose_symbol

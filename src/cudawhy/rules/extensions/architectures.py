@@ -3,12 +3,10 @@
 import re
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Trait
 from cudawhy.engine.frames import innermost
-from cudawhy.engine.registry import add_cause, add_fault, explains
+from cudawhy.engine.registry import Trait, add_cause, add_fault, explains
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Origin, Signal, Topic
 from cudawhy.model.steps import COLAB, Advice, EditFile, Inspect, Install, SetVariable
 from cudawhy.repair.unsupported_cards import listed

@@ -5,16 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudawhy.engine.add_ons import AddOn, AddOns, is_foreign, variants_of
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView, seen
-from cudawhy.engine.registry import rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.engine.registry import Stage, rule
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary, Machine
 from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import Install
-from cudawhy.model.wording import some
+from cudawhy.model.text import some
 from cudawhy.repair.build_steps import driver_step
 from cudawhy.rules.extensions.rebuild_steps import rebuilding
 from cudawhy.tables.libraries import NVIDIA_FILE, OPTIONAL_KERNELS, TORCH_KERNEL_FILES, stem_of

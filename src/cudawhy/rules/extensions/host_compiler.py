@@ -2,8 +2,7 @@
 
 from cudawhy.engine.context import Context
 from cudawhy.engine.registry import add_cause, add_fault, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, POSIX, WINDOWS, EditFile, Install, Platform, SetVariable
 from cudawhy.repair.toolchain_steps import get_compiler

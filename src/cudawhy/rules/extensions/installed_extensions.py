@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cudawhy.engine.add_ons import COMPANIONS, AddOn, AddOns, variants_of
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.package_requirements import unmet
-from cudawhy.engine.registry import rule
+from cudawhy.engine.registry import Stage, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary, Lack, Package
 from cudawhy.model.results import Note, Result

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView
 from cudawhy.engine.question import question_of
-from cudawhy.engine.registry import rule
+from cudawhy.engine.registry import Stage, rule
 from cudawhy.model.diagnosis import Finding
 from cudawhy.model.facts import Topic
 from cudawhy.model.results import Note, Result

@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_fault, explains
+from cudawhy.engine.registry import Trait, add_cause, add_fault, explains
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Finding
+from cudawhy.model.diagnosis import Cause, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import Advice, ChangeCode, Install, Step
 from cudawhy.repair.build_choice import builds_that_run

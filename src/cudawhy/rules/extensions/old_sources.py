@@ -3,11 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView
-from cudawhy.engine.registry import rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Evidence, Finding
+from cudawhy.engine.registry import Stage, rule
+from cudawhy.model.diagnosis import Cause, Evidence, Finding
 from cudawhy.model.machine import Binary, Lack, OldSource
 from cudawhy.model.results import Found, Note, Result
 from cudawhy.model.steps import Step

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.question import Question
-from cudawhy.engine.registry import rule
+from cudawhy.engine.registry import Stage, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.facts import Topic
 from cudawhy.model.results import Doubt, Note, Result, mismatch
 from cudawhy.repair.toolchain_choice import cards_left_out, takes_the_compiler

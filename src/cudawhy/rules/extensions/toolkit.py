@@ -1,11 +1,9 @@
 """A CUDA toolkit that is missing, or that suits neither torch nor the card."""
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_harmless, explains
+from cudawhy.engine.registry import Trait, add_cause, add_fault, add_harmless, explains
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import (
     COLAB,

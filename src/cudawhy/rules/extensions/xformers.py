@@ -2,8 +2,7 @@
 
 from cudawhy.engine.context import Context
 from cudawhy.engine.registry import MESSAGES, add_clue, add_fault, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.rules.libraries.owners import rebuild_steps
 

@@ -1,9 +1,7 @@
 """Errors in the GPU's memory."""
 
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_state
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.engine.registry import Trait, add_cause, add_fault, add_state
+from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import CONTAINER, LINUX, WINDOWS, WSL, Inspect, OperateNode, ResetGpu
 from cudawhy.rules.common_steps import GPU_RESET, KERNEL_LOG, NEW_RUNTIME, ON_HOST
 

@@ -1,9 +1,7 @@
 """Failures of NVLink, NVSwitch and the fabric manager."""
 
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_state
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.engine.registry import Trait, add_cause, add_fault, add_state
+from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import Inspect, Install, OperateNode, SetVariable
 from cudawhy.rules.common_steps import KERNEL_LOG
 

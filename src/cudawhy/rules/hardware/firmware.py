@@ -1,9 +1,7 @@
 """A processor inside the GPU that hangs."""
 
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_clue, add_harmless, add_state
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.engine.registry import Trait, add_cause, add_clue, add_harmless, add_state
+from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import (
     CONTAINER,
     LINUX,

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView, bus_line, gpus, label, scheduler_of, seen
-from cudawhy.engine.registry import MESSAGES, rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.engine.registry import MESSAGES, Stage, rule
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.machine import BusDevice
 from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import Rerun, SetVariable, Step, UpdateDriver

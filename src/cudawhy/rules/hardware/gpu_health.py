@@ -4,16 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView, label, seen
-from cudawhy.engine.registry import rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.engine.registry import Stage, rule
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.facts import Fact, Signal
 from cudawhy.model.machine import Gpu
 from cudawhy.model.results import Doubt, Note, Result
 from cudawhy.model.steps import OperateNode
-from cudawhy.model.wording import some
+from cudawhy.model.text import some
 from cudawhy.rules.hardware.link_health import link_health, links_are_unconnected
 from cudawhy.tables.nvml import ComputeMode, NvmlError, RecoveryAction, Slowdown, name_of, recovery_message
 

@@ -1,9 +1,7 @@
 """A GPU that is too hot, or short of power."""
 
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_state
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.engine.registry import Trait, add_cause, add_state
+from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import Inspect, OperateNode
 from cudawhy.rules.common_steps import NEW_RUNTIME, ON_HOST
 

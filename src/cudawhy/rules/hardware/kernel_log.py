@@ -5,12 +5,10 @@ from dataclasses import replace
 
 from cudawhy.engine.actions import is_contained
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Stage, Trait
 from cudawhy.engine.machine_view import MachineView
 from cudawhy.engine.ranking import at_most_likely
-from cudawhy.engine.registry import has_trait, layer_of, rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Finding
+from cudawhy.engine.registry import Stage, Trait, has_trait, layer_of, rule
+from cudawhy.model.diagnosis import Action, Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Xid
 from cudawhy.model.results import Doubt, Found, Note, Result
 from cudawhy.rules.hardware.xids import meaning_of, read_xids

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from cudawhy.engine.machine_view import MachineView, label, seen
-from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Cause
 from cudawhy.model.machine import Gpu
 from cudawhy.model.results import Result
-from cudawhy.model.wording import some
+from cudawhy.model.text import some
 from cudawhy.tables.nvml import FabricState
 
 # Cards that go into a slot. Their links are down unless a bridge joins them.

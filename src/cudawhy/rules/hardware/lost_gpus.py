@@ -1,10 +1,8 @@
 """A GPU that has left the bus, or that the driver does not list."""
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_clue, add_state, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import Trait, add_cause, add_clue, add_state, add_symptom, explains
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import CONTAINER, LINUX, WINDOWS, WSL, Inspect, KernelLogAdvice, OperateNode
 from cudawhy.rules.common_steps import KERNEL_LOG, NEW_RUNTIME, ON_HOST

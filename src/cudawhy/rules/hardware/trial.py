@@ -3,16 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView, seen
-from cudawhy.engine.registry import layer_of, rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.engine.registry import Stage, layer_of, rule
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Gpu, Trial
 from cudawhy.model.results import Doubt, Note, Result
 from cudawhy.model.steps import Inspect
-from cudawhy.model.wording import some
+from cudawhy.model.text import some
 from cudawhy.tables.compatibility import machine_code_runs
 
 _IMPORT = "import torch"

@@ -3,11 +3,9 @@
 from dataclasses import dataclass, field, replace
 
 from cudawhy.engine.context import Context, as_evidence, distinct
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.last_run import rebooted_since
-from cudawhy.engine.registry import MESSAGES, explains, rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Evidence, Finding
+from cudawhy.engine.registry import MESSAGES, Stage, explains, rule
+from cudawhy.model.diagnosis import Action, Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Signal, Xid
 from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import OperateNode, Rerun

@@ -3,11 +3,9 @@
 import re
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Trait
 from cudawhy.engine.frames import package_of
-from cudawhy.engine.registry import add_cause, add_fault, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import Trait, add_cause, add_fault, add_symptom, explains
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import COLAB, POSIX, WINDOWS, Inspect, Install, Rerun, SetVariable
 from cudawhy.rules.libraries.owners import CUDA_LIBRARY, TORCH_LIBRARY, importer_of, rebuild_steps

@@ -4,17 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.package_requirements import allows
-from cudawhy.engine.registry import rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.engine.registry import Stage, rule
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import LoadedLibrary, Package
 from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import Advice, Install, Step
-from cudawhy.model.wording import some
+from cudawhy.model.text import some
 from cudawhy.repair.torch_install import install_steps
 from cudawhy.rules.extensions.gpu_code import code_line, nvidia_libraries_lacking
 from cudawhy.rules.extensions.installed_extensions import lack_line

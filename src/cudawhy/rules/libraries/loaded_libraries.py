@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from cudawhy.engine.entries import Stage
 from cudawhy.engine.machine_view import MachineView, seen
-from cudawhy.engine.registry import rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.engine.registry import Stage, rule
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.machine import Lack, LoadedLibrary
 from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import Install, Step
-from cudawhy.model.wording import some
+from cudawhy.model.text import some
 from cudawhy.rules.extensions.installed_extensions import lack_line
 from cudawhy.rules.libraries.conflicts import NEWER_CPP_RUNTIME
 from cudawhy.rules.libraries.installed_packages import overwritten_libraries, reinstalling, restoring

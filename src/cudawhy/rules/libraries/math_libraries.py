@@ -4,8 +4,7 @@ import re
 
 from cudawhy.engine.context import Context
 from cudawhy.engine.registry import MESSAGES, add_cause, add_harmless, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Finding
+from cudawhy.model.diagnosis import Cause, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import Advice, Install
 from cudawhy.repair.torch_install import install_steps

@@ -3,11 +3,9 @@
 import re
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Priority
 from cudawhy.engine.frames import innermost
-from cudawhy.engine.registry import CAUSES, add_cause, add_fault, add_harmless, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import CAUSES, Priority, add_cause, add_fault, add_harmless, add_symptom, explains
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, POSIX, WINDOWS, ChangeCode, Inspect, Install, Platform, Step
 from cudawhy.rules.libraries.owners import CUDA_LIBRARY, PLAIN_NAME, TORCH_LIBRARY, importer_of, rebuild_steps

@@ -3,10 +3,8 @@
 import re
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Priority
-from cudawhy.engine.registry import CAUSES, add_cause, add_fault, add_harmless, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import CAUSES, Priority, add_cause, add_fault, add_harmless, add_symptom, explains
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import COLAB, POSIX, ChangeCode, Inspect, Rerun, SetVariable, Step
 

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Role, Stage, Trait
 from cudawhy.engine.last_run import rebooted_since, role_of
-from cudawhy.engine.registry import add_cause, add_fault, add_symptom, add_victim, explains, rule
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Finding
+from cudawhy.engine.registry import Role, Stage, Trait, add_cause, add_fault, add_symptom, add_victim, explains, rule
+from cudawhy.model.diagnosis import Action, Cause, Confidence, Finding
 from cudawhy.model.facts import Level, Signal
 from cudawhy.model.results import Note
 from cudawhy.model.steps import COLAB, CONTAINER, LINUX, WINDOWS, WSL, ChangeCode, EditFile, OperateNode, Rerun

@@ -1,8 +1,7 @@
 """/dev/shm is full."""
 
 from cudawhy.engine.registry import add_cause, add_fault, add_symptom
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence
+from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import CONTAINER, LINUX, WSL, ChangeCode, OperateNode, Rerun
 
 add_cause(

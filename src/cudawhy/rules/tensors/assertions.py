@@ -3,11 +3,9 @@
 import re
 
 from cudawhy.engine.context import Context, signal_evidence
-from cudawhy.engine.entries import Priority
 from cudawhy.engine.frames import frames_of, innermost
-from cudawhy.engine.registry import add_clue, add_symptom, add_victim, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Evidence, Finding
+from cudawhy.engine.registry import Priority, add_clue, add_symptom, add_victim, explains
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Signal, Traceback
 
 _LABEL, _EMBEDDING, _INDEX = Cause.LABEL_OUT_OF_RANGE, Cause.EMBEDDING_INDEX_OUT_OF_RANGE, Cause.INDEX_OUT_OF_BOUNDS

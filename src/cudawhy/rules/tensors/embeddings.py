@@ -1,8 +1,7 @@
 """Ids that have no row in an embedding table."""
 
 from cudawhy.engine.registry import add_cause, add_clue, add_fault
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.steps import ChangeCode, PrintValue
 
 add_cause(

@@ -1,9 +1,7 @@
 """Kernels that touch memory which is not their own."""
 
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_symptom
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.engine.registry import Trait, add_cause, add_fault, add_symptom
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.steps import LINUX, ChangeCode, Inspect, KernelLogAdvice
 
 add_cause(

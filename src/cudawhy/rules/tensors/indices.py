@@ -1,9 +1,7 @@
 """Indices that are outside a tensor."""
 
-from cudawhy.engine.entries import Priority
-from cudawhy.engine.registry import add_cause, add_fault
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.engine.registry import Priority, add_cause, add_fault
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.steps import ChangeCode, PrintValue
 
 add_cause(

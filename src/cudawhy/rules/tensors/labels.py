@@ -1,7 +1,7 @@
 """Class labels, and values for binary cross-entropy, that are out of range."""
 
 from cudawhy.engine.registry import add_cause, add_fault
-from cudawhy.model.cause import Cause
+from cudawhy.model.diagnosis import Cause
 from cudawhy.model.steps import ChangeCode, PrintValue
 
 add_cause(

@@ -1,9 +1,7 @@
 """Operands on different devices."""
 
-from cudawhy.engine.entries import Priority, Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_symptom
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.engine.registry import Priority, Trait, add_cause, add_fault, add_symptom
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.steps import ChangeCode
 
 add_cause(

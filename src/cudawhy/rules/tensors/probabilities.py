@@ -1,8 +1,7 @@
 """Probabilities that sampling refuses."""
 
 from cudawhy.engine.registry import add_cause, add_fault
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.steps import ChangeCode, PrintValue
 
 add_cause(

@@ -1,9 +1,7 @@
 """Shapes that do not fit."""
 
-from cudawhy.engine.entries import Priority, Trait
-from cudawhy.engine.registry import add_cause, add_fault, add_symptom
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence
+from cudawhy.engine.registry import Priority, Trait, add_cause, add_fault, add_symptom
+from cudawhy.model.diagnosis import Cause, Confidence
 from cudawhy.model.steps import Advice, ChangeCode, PrintValue
 
 add_cause(

@@ -1,10 +1,8 @@
 """Tensors that are too large for a kernel, or empty."""
 
 from cudawhy.engine.context import Context, signal_evidence
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import add_cause, add_clue, add_fault, add_symptom, explains
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.engine.registry import Trait, add_cause, add_clue, add_fault, add_symptom, explains
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import ChangeCode
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from cudawhy.collect.logs.passage import Passage
-from cudawhy.engine.patterns import packed
+from cudawhy.collect.logs.passage import Passage, packed
 from cudawhy.tables.codes import error_codes, runtime_codes
 
 UNKNOWN = "unknown-code"

@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from cudawhy.collect.logs.passage import Passage
+from cudawhy.collect.logs.passage import Passage, packed
 from cudawhy.collect.logs.readers.error_codes import UNKNOWN, codes_in
 from cudawhy.collect.logs.readers.pci import address_near
 from cudawhy.collect.logs.readers.severity import is_quoted_source, level_at
 from cudawhy.collect.logs.readers.tracebacks import Tracebacks
-from cudawhy.engine.entries import Role
-from cudawhy.engine.patterns import packed
-from cudawhy.engine.registry import MESSAGES, index
+from cudawhy.engine.registry import MESSAGES, Role, index
 from cudawhy.model.facts import Level, Signal
 from cudawhy.tables.codes import error_codes, runtime_codes
 

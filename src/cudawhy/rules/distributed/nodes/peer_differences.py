@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from cudawhy.engine.context import Context
 from cudawhy.engine.machine_view import gpus, seen
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.fleet import abridged
 from cudawhy.model.machine import TORCH_VERSION
 from cudawhy.model.steps import Rerun

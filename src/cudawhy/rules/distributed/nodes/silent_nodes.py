@@ -6,9 +6,8 @@ from dataclasses import replace
 from cudawhy.engine.machine_view import scheduler_of, seen
 from cudawhy.engine.registry import CAUSES, layer_of
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
 from cudawhy.model.checkup import Checkup
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Fact
 from cudawhy.model.machine import NO_DRIVER_IN_THE_POD, Node
 from cudawhy.model.steps import Inspect

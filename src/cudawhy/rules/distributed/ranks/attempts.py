@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from cudawhy.engine.entries import Role
 from cudawhy.engine.frames import is_launcher
 from cudawhy.engine.last_run import role_of
+from cudawhy.engine.registry import Role
 from cudawhy.model.facts import Event, Level, Milestone, Signal, Traceback
 from cudawhy.model.process_facts import Alias, Exit, Extent, Managed, Placement, ProcessFact, Reporter
 from cudawhy.rules.distributed.ranks.log_index import Log, Moment, is_about_the_node

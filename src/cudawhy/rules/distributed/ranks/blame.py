@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cudawhy.engine.context import Context, as_evidence
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import has_trait
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Evidence, Finding
+from cudawhy.engine.registry import Trait, has_trait
+from cudawhy.model.diagnosis import Action, Cause, Confidence, Evidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.process_facts import Reporter
 from cudawhy.model.steps import Inspect, Rerun, Step

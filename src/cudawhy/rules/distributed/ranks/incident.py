@@ -6,20 +6,18 @@ from dataclasses import replace
 
 from cudawhy.engine.actions import with_action
 from cudawhy.engine.context import distinct
-from cudawhy.engine.entries import Trait
 from cudawhy.engine.frames import entry_point, is_launcher
 from cudawhy.engine.ranking import one_for_each_gpu, sure_first
-from cudawhy.engine.registry import has_trait, layer_of
+from cudawhy.engine.registry import Trait, has_trait, layer_of
 from cudawhy.engine.setup import Setup
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Action, Confidence, Diagnosis, Evidence, Finding
+from cudawhy.model.diagnosis import Action, Cause, Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Fact, Setting, Traceback
 from cudawhy.model.hostlist import folded
 from cudawhy.model.incident import Incident
 from cudawhy.model.process_facts import ProcessFact
 from cudawhy.model.recording import Recording
 from cudawhy.model.steps import Step
-from cudawhy.model.wording import counted
+from cudawhy.model.text import counted
 from cudawhy.repair.node_isolation import Scheduler, isolating_steps
 from cudawhy.repair.wording import diagnose, placeholders, worded
 from cudawhy.rules.distributed.ranks import summary

@@ -4,12 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from cudawhy.engine.context import Context, as_consequence, as_evidence, distinct
-from cudawhy.engine.entries import Trait
 from cudawhy.engine.exception_origin import is_plain_bug
 from cudawhy.engine.ranking import at_most_likely, can_explain, one_for_each_gpu
-from cudawhy.engine.registry import has_trait, layer_of
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
+from cudawhy.engine.registry import Trait, has_trait, layer_of
+from cudawhy.model.diagnosis import Cause, Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Fact, Setting
 from cudawhy.rules.distributed.ranks.blame import culprits_of, with_culprits, with_ranks, with_suspects, without_a_word
 from cudawhy.rules.distributed.ranks.hosts import Hosts, may_be_same

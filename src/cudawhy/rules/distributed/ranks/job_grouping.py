@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
-from cudawhy.engine.entries import Role
 from cudawhy.engine.frames import entry_point, is_launcher
 from cudawhy.engine.last_run import is_own_error, role_of
+from cudawhy.engine.registry import Role
 from cudawhy.engine.settings_by_machine import Identity, contradict, identity_of
 from cudawhy.model.clock import DAY, Stamp, stamp_in
 from cudawhy.model.facts import Level, Signal, Traceback

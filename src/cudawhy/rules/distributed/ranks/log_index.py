@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar, get_args
 
-from cudawhy.engine.entries import Role
 from cudawhy.engine.last_run import role_of
+from cudawhy.engine.registry import Role
 from cudawhy.model.facts import Event, Fact, Milestone, Setting, Signal, Traceback, Xid
 from cudawhy.model.process_facts import Alias, Exit, Extent, LastLine, Managed, NodeEvent, Placement, ProcessFact
 from cudawhy.rules.distributed.ranks.hosts import Hosts, is_address, key_of

@@ -7,7 +7,7 @@ from dataclasses import replace
 from cudawhy.engine.context import as_evidence
 from cudawhy.model.facts import Signal
 from cudawhy.model.process_facts import Absence, Elision, Work
-from cudawhy.model.wording import counted
+from cudawhy.model.text import counted
 from cudawhy.rules.distributed.ranks.hosts import Hosts, is_address
 from cudawhy.rules.distributed.ranks.job import Job
 from cudawhy.rules.distributed.ranks.process_ends import FOLLOWED, Fate, ProcessEnd

@@ -7,12 +7,10 @@ from enum import Enum, auto
 
 from cudawhy.engine.context import Context, as_evidence
 from cudawhy.engine.diagnose import judge_log, passed_over
-from cudawhy.engine.entries import Trait
 from cudawhy.engine.notes import before_the_reboot
-from cudawhy.engine.registry import has_trait, layer_of
-from cudawhy.model.cause import Cause
+from cudawhy.engine.registry import Trait, has_trait, layer_of
 from cudawhy.model.clock import DAY, HOUR, Stamp, stamp_in, uptime_in
-from cudawhy.model.diagnosis import Confidence, Diagnosis, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Diagnosis, Evidence, Finding
 from cudawhy.model.facts import Event, Milestone, Signal, Traceback, Xid
 from cudawhy.model.hostlist import folded
 from cudawhy.model.process_facts import Alias, NodeEvent

@@ -6,9 +6,9 @@ from enum import Enum, auto
 from itertools import filterfalse
 
 from cudawhy.engine.context import Context
-from cudawhy.engine.entries import Role
 from cudawhy.engine.frames import is_launcher
 from cudawhy.engine.last_run import is_aftermath, role_of
+from cudawhy.engine.registry import Role
 from cudawhy.model.facts import Event, Level, Milestone, Origin, Signal, Traceback
 from cudawhy.model.process_facts import Exit, Reporter
 from cudawhy.rules.distributed.ranks.log_index import Log

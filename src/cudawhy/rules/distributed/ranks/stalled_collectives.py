@@ -9,7 +9,7 @@ from cudawhy.engine.frames import user_location
 from cudawhy.model.diagnosis import Evidence
 from cudawhy.model.facts import Origin, Traceback
 from cudawhy.model.recording import Call, Recording
-from cudawhy.model.wording import counted
+from cudawhy.model.text import counted
 from cudawhy.rules.distributed.ranks.suspects import Manner, Suspects, named
 
 # A counter this far ahead of a peer's is of another group, filed under the same number.

@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cudawhy.engine.registry import MESSAGES
-from cudawhy.model.cause import Cause
 from cudawhy.model.clock import Stamp, stamp_in
-from cudawhy.model.diagnosis import Action, Evidence, Finding
+from cudawhy.model.diagnosis import Action, Cause, Evidence, Finding
 from cudawhy.model.facts import Origin, Signal, Traceback
 from cudawhy.model.hostlist import folded
 from cudawhy.model.incident import Happening, Member
 from cudawhy.model.process_facts import Reporter
-from cudawhy.model.wording import counted
+from cudawhy.model.text import counted
 from cudawhy.rules.distributed.ranks.job_analysis import JobAnalysis
 from cudawhy.rules.distributed.ranks.process_ends import FOLLOWED, Fate, ProcessEnd
 from cudawhy.rules.distributed.ranks.suspects import Suspects, named

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from cudawhy.model.diagnosis import Evidence, Location
 from cudawhy.model.hostlist import ranges
-from cudawhy.model.wording import counted
+from cudawhy.model.text import counted
 
 _MAX_LISTED = 40
 

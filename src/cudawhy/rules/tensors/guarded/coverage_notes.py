@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterator
 
 from cudawhy.model.observations import Finished, Guarded, Limit, Rehearsed, Started, Watched
-from cudawhy.model.wording import counted
+from cudawhy.model.text import counted
 
 _LIMITS = {
     "unguarded": "A process ran unguarded: {}.",

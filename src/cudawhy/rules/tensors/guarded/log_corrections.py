@@ -4,10 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudawhy.engine.entries import Trait
-from cudawhy.engine.registry import CAUSES, has_trait, layer_of
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Diagnosis, Finding
+from cudawhy.engine.registry import CAUSES, Trait, has_trait, layer_of
+from cudawhy.model.diagnosis import Cause, Confidence, Diagnosis, Finding
 from cudawhy.model.observations import Failure, Limit, Rehearsed, Watched
 from cudawhy.model.steps import Inspect, Rerun
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.observations import Failure, Incident, LargeProduct, Operand
 from cudawhy.model.steps import ChangeCode, Inspect, Rerun, Step
 from cudawhy.rules.libraries.math_libraries import INT_MAX

@@ -1,7 +1,6 @@
 """Makes a finding of a call that the guard refused."""
 
-from cudawhy.model.cause import Cause
-from cudawhy.model.diagnosis import Finding
+from cudawhy.model.diagnosis import Cause, Finding
 from cudawhy.model.observations import Refusal
 from cudawhy.rules.tensors.guarded import indices, labels, probabilities
 from cudawhy.rules.tensors.guarded.findings import finding_at, layer, shown, sizes

@@ -8,7 +8,7 @@ from cudawhy.model.diagnosis import Cause
 from cudawhy.model.errors import InputError
 from cudawhy.model.reference import CauseEntry, CodeEntry, Reference, Remedy
 from cudawhy.model.shell import Shell
-from cudawhy.model.steps import WINDOWS
+from cudawhy.model.steps import WINDOWS, Step
 from cudawhy.repair.shell_commands import command_for
 from cudawhy.tables.codes import error_codes, xid_codes, xid_name
 
@@ -23,15 +23,12 @@ def reference_for(name: str) -> Reference:
 
 
 def _entry(info: CauseInfo) -> CauseEntry:
-    fix = (
-        Remedy(
-            one.text,
-            command_for(Shell("powershell", system="windows") if one.on == WINDOWS else Shell(), one),
-            tuple(system.value for system in one.on) or None,
-        )
-        for one in info.fix
-    )
-    return CauseEntry(info.cause, info.layer, info.meaning, tuple(fix), info.next)
+    return CauseEntry(info.cause, info.layer, info.meaning, tuple(map(_remedy, info.fix)), info.next)
+
+
+def _remedy(step: Step) -> Remedy:
+    shell = Shell("powershell", system="windows") if step.on == WINDOWS else Shell()
+    return Remedy(step.text, command_for(shell, step), tuple(system.value for system in step.on) or None)
 
 
 def _code(wanted: str) -> CodeEntry:

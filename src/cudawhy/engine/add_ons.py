@@ -72,11 +72,7 @@ def _first_copy(binaries: list[Binary], name: str, machine: Machine) -> list[Bin
     """Of a package that is installed in two places, Python imports the first."""
     homes = list(dict.fromkeys(folder_of(one.info) for one in machine.packages if one.name == name and not one.conda))
     hidden = tuple(home for home in homes[1:] if not homes[0].startswith(home))
-    return (
-        [binary for binary in binaries if binary.path.startswith(homes[0]) or not binary.path.startswith(hidden)]
-        if homes
-        else binaries
-    )
+    return [one for one in binaries if not one.path.startswith(hidden) or one.path.startswith(homes[0])]
 
 
 def _without_leftovers(binaries: list[Binary], placed: set[str]) -> list[Binary]:

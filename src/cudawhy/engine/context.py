@@ -11,7 +11,7 @@ from cudawhy.engine.last_run import Run, is_sticky, last_run, role_of
 from cudawhy.engine.registry import CAUSES, MESSAGES, Role, Stage, rules_for
 from cudawhy.engine.settings_by_machine import machines_in, settings_at
 from cudawhy.engine.setup import Setup
-from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding, certain_if
 from cudawhy.model.facts import Event, Fact, Level, Milestone, Origin, Setting, Signal, Topic, Traceback, Xid
 from cudawhy.model.results import Result, findings_in
 from cudawhy.model.steps import Step
@@ -47,11 +47,7 @@ class Context:
         if not failures:
             return Setup(self._settings)
         troubled = {origin.log for origin in failures}
-        healthy = {
-            log
-            for log, run in self.runs.items()
-            if log not in troubled and (run.finished or run.events[Event.PROGRESS])
-        }
+        healthy = {log for log, run in self.runs.items() if run.finished or run.events[Event.PROGRESS]} - troubled
         return Setup(settings_at(failures[0], self._settings, self.runs[failures[0].log].start, healthy))
 
     def each_machine(self) -> list["Context"]:
@@ -66,7 +62,7 @@ class Context:
     def explained_by(self, signals: Sequence[Signal], *stages: Stage, proven: bool = False) -> list[Finding]:
         """The first mismatch of versions, if any, as the cause of an error. That makes a possible one likely."""
         for one in findings_in(self._run(stages, ())):
-            confidence = Confidence.CERTAIN if proven or one.confidence is Confidence.CERTAIN else Confidence.LIKELY
+            confidence = certain_if(proven or one.confidence is Confidence.CERTAIN)
             return [self.with_its_settings(replace(one, confidence=confidence), signals)]
         return []
 
@@ -111,12 +107,8 @@ class Context:
 
     @cached_property
     def script(self) -> str:
-        scripts = (
-            entry_point(traceback)
-            for run in self.runs.values()
-            for traceback in run.tracebacks
-            if not is_launcher(traceback)
-        )
+        raised = (traceback for run in self.runs.values() for traceback in run.tracebacks)
+        scripts = (entry_point(traceback) for traceback in raised if not is_launcher(traceback))
         plain = (path for path in scripts if path and _PLAIN_PATH.fullmatch(path) and not package_of(path))
         typed = [word for word in self.setup.value(Topic.COMMAND).split() if _PLAIN_PATH.fullmatch(word)]
         return next((path for path in (*plain, *typed) if "ipykernel" not in path), ANY_SCRIPT)

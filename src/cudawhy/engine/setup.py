@@ -216,11 +216,8 @@ class Setup:
 
     @property
     def driver_name(self) -> str:
-        return (
-            f"driver {self.value(Topic.DRIVER)}"
-            if self.all(Topic.DRIVER)
-            else f"a driver for CUDA {dotted(self.driver_cuda)}"
-        )
+        number = self.value(Topic.DRIVER)
+        return f"driver {number}" if number else f"a driver for CUDA {dotted(self.driver_cuda)}"
 
     @property
     def python(self) -> Version:

@@ -74,6 +74,10 @@ class Confidence(_Word):
     POSSIBLE = "possible"  # one of several, and `next` tells them apart
 
 
+def certain_if(proof: object) -> Confidence:
+    return Confidence.CERTAIN if proof else Confidence.LIKELY
+
+
 class Action(_Word):
     RETRY = "retry"
     RESET = "reset"  # the GPU

@@ -82,13 +82,9 @@ def build_steps(build: Build, setup: Setup) -> list[Step]:
     if in_place:
         return [*_removal(setup), *steps]
     if setup.shell.kind == "notebook":
-        steps += [
-            Install("Add Jupyter's kernel to it.", "{pip} install ipykernel"),
-            Install(
-                "Register it, and choose it in the notebook.",
-                f"python -m ipykernel install --user --name {_ENVIRONMENT}",
-            ),
-        ]
+        register = f"python -m ipykernel install --user --name {_ENVIRONMENT}"
+        steps.append(Install("Add Jupyter's kernel to it.", "{pip} install ipykernel"))
+        steps.append(Install("Register it, and choose it in the notebook.", register))
     make = new_environment(python, f"torch {build} has no wheel for {dotted(setup.python)}", setup.shell)
     return [*make, *(replace(step, new_python=python) for step in steps)]
 

@@ -50,12 +50,8 @@ def install_steps(setup: Setup, keep_version: bool = True, intact: bool = False)
     driver = driver_change(plan, setup)
     if intact and driver and plan.build in setup.builds and (plan.build.default or setup.torch_cuda):
         return [*driver, proof_step(setup.shell)]
-    return [
-        *driver,
-        *build_steps(plan.build, setup),
-        *keeping_the_version(plan, setup, wanted),
-        *other_ways(plan, setup, wanted),
-    ]
+    alternatives = [*keeping_the_version(plan, setup, wanted), *other_ways(plan, setup, wanted)]
+    return [*driver, *build_steps(plan.build, setup), *alternatives]
 
 
 def arm_steps(setup: Setup) -> list[Step]:

@@ -1,13 +1,26 @@
 """The steps that several causes share."""
 
-from cudawhy.model.steps import COLAB, POSIX, WINDOWS, KernelLogAdvice, Rerun
+from cudawhy.model.steps import (
+    COLAB,
+    CONTAINER,
+    LINUX,
+    POSIX,
+    WINDOWS,
+    WSL,
+    KernelLogAdvice,
+    OperateNode,
+    Rerun,
+    ResetGpu,
+    Step,
+)
 
 ASK_COMPAT = 'cudawhy compat --gpu "NAME"'
 PRINTS_IT = "This prints the command, given your card's name as `nvidia-smi -L` shows it:"
 ON_HOST = POSIX + WINDOWS
 NEW_RUNTIME = Rerun("Choose Runtime > Disconnect and delete runtime, to get another machine.", on=COLAB)
+GPU_RUNTIME = Rerun("Choose a GPU under Runtime > Change runtime type.", on=COLAB)
+RESTART_WINDOWS = OperateNode("Restart Windows.", on=WINDOWS + WSL)
 KERNEL_LOG = KernelLogAdvice("Run `sudo dmesg -T | cudawhy` on that machine before it reboots.")
-GPU_RESET = "sudo nvidia-smi --gpu-reset"
 
 
 LOOK_AT_THE_MACHINE = (
@@ -15,3 +28,7 @@ LOOK_AT_THE_MACHINE = (
     "this log."
 )
 CHECK_THERE = "Run `cudawhy check` on the machine that has the card: its trial decides."
+
+
+def gpu_reset(text: str) -> Step:
+    return ResetGpu(text, "sudo nvidia-smi --gpu-reset", on=LINUX + CONTAINER)

@@ -51,16 +51,11 @@ def answer_for_each_chip(question: Question, edits: Edits | None = None) -> Comp
             replace(one, confidence=Confidence.LIKELY, next=f"{ask.text} {ask.command}") for one in hopeful.findings
         )
         return replace(hopeful, findings=tuple(findings), recommended=together.recommended, tables=(table,))
-    return Compatibility(
-        works=True if verdicts == {True} else None,
-        summary=f"the answer depends on the chip, since several were sold as the {names}",
-        recommended=together.recommended,
-        steps=(ask,),
-        tables=(table,),
-        nearest=together.nearest,
-        report_context=ReportContext(
-            tuple(replace(part, at_fault=False) for part in together.report_context.environment)
-        ),
+    parts = tuple(replace(part, at_fault=False) for part in together.report_context.environment)
+    summary = f"the answer depends on the chip, since several were sold as the {names}"
+    unsettled = Compatibility(works=verdicts == {True} or None, summary=summary, steps=(ask,), tables=(table,))
+    return replace(
+        unsettled, recommended=together.recommended, nearest=together.nearest, report_context=ReportContext(parts)
     )
 
 

@@ -4,18 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cudawhy.commands.compat.tables import (
-    builds_by_tag,
-    builds_of_release,
-    card_matrix,
-    cards_of_release,
-    toolkit_table,
+    tables_for,
 )
 from cudawhy.engine.context import Context, as_evidence
 from cudawhy.engine.question import Question
 from cudawhy.engine.registry import VERSION_STAGES, Stage
 from cudawhy.engine.report_environment import blamed_by, context_of_report
 from cudawhy.engine.setup import card_in
-from cudawhy.model.compatibility import Compatibility, Recommendation, Table
+from cudawhy.model.compatibility import Compatibility, Recommendation
 from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding, Location
 from cudawhy.model.facts import Topic
 from cudawhy.model.report_context import ReportContext
@@ -31,8 +27,6 @@ from cudawhy.tables.defects import defects_of
 from cudawhy.tables.releases import SYSTEMS
 from cudawhy.tables.rows import dotted
 from cudawhy.tables.solver import has_python
-from cudawhy.tables.toolchains import toolkit_serves
-from cudawhy.tables.toolkits import toolkits
 
 _SEVERAL_VERSIONS = "The file allows several versions. `pip show torch` says which one you have."
 _ASK_THE_DRIVER = Inspect(
@@ -66,7 +60,7 @@ def answer(question: Question, edits: Edits | None = None) -> Compatibility:
         works=works,
         summary="; ".join(doubts) or (_all_clear(question, fix) if works else _what_is_missing(question)),
         steps=worded_steps(question.setup.shell, _steps_without_a_fault(question, fix, common.recommended, doubts)),
-        tables=() if question.doubts else _tables(question),
+        tables=() if question.doubts else tables_for(question),
         lookup=works is None and not doubts and question.install is None,
     )
 
@@ -123,12 +117,8 @@ def _steps_without_a_fault(
         if question.build and any(defect.common for defect in defects_of(question.build, setup.capabilities)):
             return [install_step(f"Uninstall torch, and take {fits}", fix.plan.build, setup)]
         if doubts and setup.cards and question.release.name not in ("", recommended.torch):
-            return [
-                *steps,
-                install_step(
-                    f"If that fails, uninstall torch and take the released build {fits}", fix.plan.build, setup
-                ),
-            ]
+            text = f"If that fails, uninstall torch and take the released build {fits}"
+            return [*steps, install_step(text, fix.plan.build, setup)]
         if not question.setup.about_torch and fix.compiled_against:
             return [*steps, install_step(f"The torch that goes with it is {fits}", fix.plan.build, setup)]
     return steps
@@ -198,28 +188,3 @@ def _what_is_open(question: Question, fix: Repair, works: bool | None) -> list[s
                 "Add --driver to get the best one for yours."
             )
     return notes
-
-
-def _tables(question: Question) -> tuple[Table, ...]:
-    setup, system = question.setup, question.setup.wheel_system
-    if question.release.name:
-        if setup.cards or (question.install and question.install.channel):
-            return ()
-        table = builds_of_release(setup.torch, system)
-        return (table, cards_of_release(setup.torch, system)) if table.rows else ()
-    if not setup.about_torch:
-        return _toolkit_tables(question)
-    if not (setup.cards or setup.driver or setup.python):
-        return (card_matrix(system),)
-    fitting = builds_that_run(setup, setup.driver)
-    fitting = [build for build in fitting if has_python(build, setup.python)]
-    return (builds_by_tag("Builds that run here", fitting, system, setup.drivers),) if fitting else ()
-
-
-def _toolkit_tables(question: Question) -> tuple[Table, ...]:
-    setup, compiler = question.setup, question.compiler
-    if question.toolkit:
-        return () if setup.cards else (toolkit_table("This toolkit", [question.toolkit]),)
-    kits = [kit for kit in toolkits().values() if compiler and takes_the_compiler(question, kit, None)]
-    kits = [kit for kit in kits if toolkit_serves(kit, setup.capabilities, setup.system, setup.driver)]
-    return (toolkit_table(f"Toolkits that take {compiler}", kits),) if kits else ()

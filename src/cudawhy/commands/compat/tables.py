@@ -3,15 +3,19 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from cudawhy.engine.question import Question
 from cudawhy.model.compatibility import Table
+from cudawhy.repair.build_choice import builds_that_run
+from cudawhy.repair.toolchain_choice import takes_the_compiler
 from cudawhy.tables.builds import Build, plain_default, python_range
 from cudawhy.tables.cards import Card, generation_of
 from cudawhy.tables.compatibility import best_build, build_runs, fitting_builds, wheels_for
 from cudawhy.tables.drivers import DriverRange, driver_number, drivers_for
 from cudawhy.tables.releases import SYSTEMS
 from cudawhy.tables.rows import Version, dotted, sm, span
-from cudawhy.tables.toolchains import compilers_for
-from cudawhy.tables.toolkits import Toolkit, first_toolkit_for, last_toolkit_for
+from cudawhy.tables.solver import has_python
+from cudawhy.tables.toolchains import compilers_for, toolkit_serves
+from cudawhy.tables.toolkits import Toolkit, first_toolkit_for, last_toolkit_for, toolkits
 from cudawhy.tables.typical_cards import TYPICAL_CARDS
 
 
@@ -92,3 +96,28 @@ def toolkit_table(title: str, kits: Iterable[Toolkit]) -> Table:
         for kit in kits
     )
     return Table(title, ("CUDA", "Cards", "Linux driver", "Windows", "gcc", "clang", "Visual Studio"), rows)
+
+
+def tables_for(question: Question) -> tuple[Table, ...]:
+    setup, system = question.setup, question.setup.wheel_system
+    if question.release.name:
+        if setup.cards or (question.install and question.install.channel):
+            return ()
+        table = builds_of_release(setup.torch, system)
+        return (table, cards_of_release(setup.torch, system)) if table.rows else ()
+    if not setup.about_torch:
+        return _toolkit_tables(question)
+    if not (setup.cards or setup.driver or setup.python):
+        return (card_matrix(system),)
+    fitting = builds_that_run(setup, setup.driver)
+    fitting = [build for build in fitting if has_python(build, setup.python)]
+    return (builds_by_tag("Builds that run here", fitting, system, setup.drivers),) if fitting else ()
+
+
+def _toolkit_tables(question: Question) -> tuple[Table, ...]:
+    setup, compiler = question.setup, question.compiler
+    if question.toolkit:
+        return () if setup.cards else (toolkit_table("This toolkit", [question.toolkit]),)
+    kits = [kit for kit in toolkits().values() if compiler and takes_the_compiler(question, kit, None)]
+    kits = [kit for kit in kits if toolkit_serves(kit, setup.capabilities, setup.system, setup.driver)]
+    return (toolkit_table(f"Toolkits that take {compiler}", kits),) if kits else ()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cudawhy.engine.context import Context
 from cudawhy.engine.registry import Stage, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.diagnosis import Cause, Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding, certain_if
 from cudawhy.model.facts import Topic
 from cudawhy.model.results import Doubt, Found, Note, Result, mismatch
 from cudawhy.model.steps import Step
@@ -110,7 +110,7 @@ def _by_its_code(
 ) -> Iterator[Result]:
     # One name may be several chips, and the table may not describe a build that someone made themselves.
     measured = setup.has(Topic.TORCH_ARCHS) and all(len(one.capabilities) == 1 for one in setup.cards)
-    confidence = Confidence.CERTAIN if measured or not setup.installed else Confidence.LIKELY
+    confidence = certain_if(measured or not setup.installed)
     torch, generation = _named(setup), generation_of(card)
     if not code_runs(archs, ptx, card):
         cause, age = (Cause.GPU_TOO_OLD, "older") if card < archs[0] else (Cause.GPU_TOO_NEW, "newer")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cudawhy.engine.context import Context
 from cudawhy.engine.registry import Stage, Trait, add_cause, add_fault, add_symptom, explains, rule
-from cudawhy.model.diagnosis import Cause, Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding, certain_if
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.results import Note
 from cudawhy.model.steps import Install, Rerun, UpdateDriver
@@ -114,11 +114,8 @@ def by_age(context: Context) -> list[Cause]:
 
 def warning_is_needless(context: Context) -> bool:
     """Some releases warn of a card that is only a later minor version than their code, which runs on it."""
-    ends = [
-        capability(signal.values["newest"])
-        for signal in context.having("card-not-in-build")
-        if "newest" in signal.values
-    ]
+    warnings = [signal.values for signal in context.having("card-not-in-build")]
+    ends = [capability(values["newest"]) for values in warnings if "newest" in values]
     archs = context.setup.architectures(Topic.TORCH_ARCHS)[0] or ends
     return bool(context.setup.capabilities) and all(
         machine_code_runs(archs, card) for card in context.setup.capabilities
@@ -139,15 +136,7 @@ def torch_warns_of_the_card(signals: list[Signal], context: Context) -> list[Fin
     if ranges:
         cause = Cause.GPU_TOO_OLD if card < capability(ranges[0]["oldest"]) else Cause.GPU_TOO_NEW
     summary = f"this torch has no code for {context.setup.describe(card)}"
-    return [
-        context.finding(
-            cause,
-            Confidence.CERTAIN if ranges else Confidence.LIKELY,
-            summary,
-            signals,
-            fix=replace_torch(context.setup),
-        )
-    ]
+    return [context.finding(cause, certain_if(ranges), summary, signals, fix=replace_torch(context.setup))]
 
 
 @explains("card-below-build", "card-above-build")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cudawhy.engine.context import Context
 from cudawhy.engine.registry import Stage, Trait, add_cause, add_fault, explains, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.diagnosis import Cause, Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding, certain_if
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.results import Doubt, Found, Result, mismatch
 from cudawhy.model.steps import COLAB, WINDOWS, Advice, ChangeCode, Install, Rerun
@@ -103,7 +103,7 @@ def torch_says_it_has_no_cuda(signals: list[Signal], context: Context) -> list[F
 
 def without_cuda(setup: Setup, certain: bool) -> Finding:
     summary = f"{f'torch {setup.torch_name}' if setup.cpu_build else 'the installed torch'} was built without CUDA"
-    confidence = Confidence.CERTAIN if certain else Confidence.LIKELY
+    confidence = certain_if(certain)
     finding = mismatch(Cause.CPU_ONLY_BUILD, summary, Topic.TORCH, confidence=confidence)
     if setup.cards:
         return replace(finding, fix=tuple(replace_torch(setup)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cudawhy.engine.context import Context
 from cudawhy.engine.registry import CAUSES, Stage, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.diagnosis import Cause, Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding, certain_if
 from cudawhy.model.facts import Topic, Trust
 from cudawhy.model.results import Doubt, Found, Note, Result, mismatch
 from cudawhy.model.steps import Inspect, Step, UpdateDriver
@@ -47,7 +47,7 @@ def _wrong_driver(cause: Cause, summary: str, chip: Version, setup: Setup) -> Fi
     fix = (setup.installed and setup.builds and install_steps(setup, intact=True)) or [
         driver_step(setup.drivers, setup)
     ]
-    confidence = Confidence.CERTAIN if stated or not setup.installed else Confidence.LIKELY
+    confidence = certain_if(stated or not setup.installed)
     return about_the_card(
         mismatch(cause, summary, Topic.DRIVER, Topic.GPU, confidence=confidence, fix=fix), chip, setup
     )

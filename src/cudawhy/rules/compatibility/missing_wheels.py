@@ -97,12 +97,8 @@ def _another_python_or_release(name: str, releases: list[Build], offered: str | 
             fix = new_environment(newest, reason, setup.shell)
     versions = re.findall(r"\d[\w.+]*", offered or "")
     if versions:
-        fix.append(
-            Install(
-                f"{'Or take' if fix else 'Take'} a release that the index has for this Python. The last listed:",
-                f"{{pip}} install {name}=={versions[-1]}",
-            )
-        )
+        text = f"{'Or take' if fix else 'Take'} a release that the index has for this Python. The last listed:"
+        fix.append(Install(text, f"{{pip}} install {name}=={versions[-1]}"))
     else:
         text = (
             f"See which Python and system this is. {name} must have a wheel for both, and its index must be reachable."

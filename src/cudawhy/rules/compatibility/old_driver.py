@@ -2,7 +2,7 @@
 
 from cudawhy.engine.context import Context
 from cudawhy.engine.registry import Stage, Trait, add_cause, add_fault, add_symptom, explains
-from cudawhy.model.diagnosis import Cause, Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding, certain_if
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, CONTAINER, LINUX, WINDOWS, WSL, Inspect, Install, Rerun, UpdateDriver
 from cudawhy.rules.common_steps import ASK_COMPAT, CHECK_THERE
@@ -99,6 +99,6 @@ def driver_too_old(signals: list[Signal], context: Context) -> list[Finding]:
         summary += f", whose CUDA {dotted(setup.torch_cuda)} needs driver {needed[0]} or later"
     # The runtime says the same when there is no driver at all.
     others = [] if "too old" in signals[0].origin.text or setup.driver else [Cause.DRIVER_MISSING, Cause.GPU_HIDDEN]
-    confidence = Confidence.CERTAIN if setup.has(Topic.DRIVER_CUDA) and not others else Confidence.LIKELY
+    confidence = certain_if(setup.has(Topic.DRIVER_CUDA) and not others)
     facts = setup.origins(Topic.DRIVER, Topic.TORCH)
     return context.candidates([Cause.DRIVER_TOO_OLD, *others], signals, confidence, summary, facts, newer_driver(setup))

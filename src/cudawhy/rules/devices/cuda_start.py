@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cudawhy.engine.machine_view import MachineView, gpus, seen
 from cudawhy.engine.registry import CAUSES, MESSAGES, Stage, rule
-from cudawhy.model.diagnosis import Cause, Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Finding, certain_if
 from cudawhy.model.results import Doubt, Result
 from cudawhy.model.steps import Inspect, Install, KernelLogAdvice, OperateNode, Platform, Rerun, Step
 from cudawhy.rules.devices.hidden_gpus import hidden_by_the_place, hidden_by_the_variable, no_gpu_here
@@ -125,7 +125,7 @@ def _fabric(view: MachineView) -> Finding | None:
     evidence = [view.cuda_said]
     evidence += [seen("NVML", f"{gpus(len(waiting))} still waiting to join the fabric")] if waiting else []
     evidence += [seen("PCI bus", f"{len(switches)} NVSwitch chip(s)")] if switches else []
-    confidence = Confidence.CERTAIN if waiting or switches else Confidence.LIKELY
+    confidence = certain_if(waiting or switches)
     return view.finding(Cause.FABRIC_MANAGER_DOWN, confidence, MESSAGES["system-not-ready"].summary, evidence)
 
 
@@ -133,12 +133,8 @@ def _mig(view: MachineView) -> Finding | None:
     if not view.managed or any(gpu.mig_devices != 0 for gpu in view.managed):
         return None
     text = "Turn MIG off, to get the whole GPU back. It needs root, and may need a reset."
-    fix = [
-        OperateNode(text, "sudo nvidia-smi -mig 0"),
-        Inspect(
-            "Or list the sizes of instance, and make some with `nvidia-smi mig -cgi ID -C`.", "nvidia-smi mig -lgip"
-        ),
-    ]
+    sizes = "Or list the sizes of instance, and make some with `nvidia-smi mig -cgi ID -C`."
+    fix = [OperateNode(text, "sudo nvidia-smi -mig 0"), Inspect(sizes, "nvidia-smi mig -lgip")]
     evidence = [seen("NVML", "MIG mode is enabled, with no MIG device"), view.cuda_said]
     summary = "the GPU is in MIG mode, which splits it into instances, and this process has none"
     return view.certain(Cause.GPU_HIDDEN, summary, evidence, fix)

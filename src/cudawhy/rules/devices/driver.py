@@ -14,7 +14,7 @@ from cudawhy.model.steps import (
     Rerun,
     UpdateDriver,
 )
-from cudawhy.rules.common_steps import KERNEL_LOG, NEW_RUNTIME
+from cudawhy.rules.common_steps import GPU_RUNTIME, KERNEL_LOG, NEW_RUNTIME
 
 FIND_THE_CARD = Inspect("Check that the machine has an NVIDIA card at all.", "lspci -d 10de:", on=LINUX)
 
@@ -34,7 +34,7 @@ add_cause(
     ),
     Install("Use WSL 2, and install no Linux driver in it. In PowerShell:", "wsl --update", on=WSL),
     UpdateDriver("Install the driver on the host, and start the container with --gpus all.", on=CONTAINER, root=True),
-    Rerun("Choose a GPU under Runtime > Change runtime type.", on=COLAB),
+    GPU_RUNTIME,
     next="Run nvidia-smi on the machine itself, outside any container.",
     traits=Trait.DISABLES_CUDA | Trait.MIMICS_LOST_GPU,
     parts="driver",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cudawhy.engine.machine_view import MachineView, bus_line, gpus, scheduler_of, seen
 from cudawhy.engine.registry import MESSAGES
-from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding, certain_if
 from cudawhy.model.machine import Gpu
 from cudawhy.model.steps import Advice, ChangeCode, OperateNode, Rerun, SetVariable, Step
 from cudawhy.tables.nvml import CudaError, NvmlError
@@ -64,8 +64,7 @@ def hidden_by_the_place(view: MachineView) -> Finding | None:
 
 
 def _hidden(view: MachineView, summary: str, evidence: Sequence[Evidence], *fix: Step, sure: bool = True) -> Finding:
-    confidence = Confidence.CERTAIN if sure else Confidence.LIKELY
-    return view.finding(Cause.GPU_HIDDEN, confidence, summary, [*evidence, view.cuda_said], fix)
+    return view.finding(Cause.GPU_HIDDEN, certain_if(sure), summary, [*evidence, view.cuda_said], fix)
 
 
 def _by_wsl(view: MachineView) -> Finding | None:

@@ -4,8 +4,8 @@ from cudawhy.engine.context import Context
 from cudawhy.engine.registry import Priority, Stage, Trait, add_cause, add_clue, add_fault, add_symptom, explains
 from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal, Topic
-from cudawhy.model.steps import COLAB, CONTAINER, LINUX, POSIX, WINDOWS, Inspect, Install, Platform, Rerun, SetVariable
-from cudawhy.rules.common_steps import LOOK_AT_THE_MACHINE
+from cudawhy.model.steps import CONTAINER, LINUX, POSIX, WINDOWS, Inspect, Install, Platform, Rerun, SetVariable
+from cudawhy.rules.common_steps import GPU_RUNTIME, LOOK_AT_THE_MACHINE
 from cudawhy.rules.compatibility.card_errors import card_outside_build
 from cudawhy.rules.compatibility.cpu_build import torch_says_it_has_no_cuda
 
@@ -34,7 +34,7 @@ add_cause(
         "Start the container with --gpus all (Apptainer: --nv; Kubernetes: a limit of nvidia.com/gpu).",
         on=CONTAINER + LINUX,
     ),
-    Rerun("Choose a GPU under Runtime > Change runtime type.", on=COLAB),
+    GPU_RUNTIME,
     next="Run `nvidia-smi -L` inside the job and outside it, and compare.",
     traits=Trait.DISABLES_CUDA | Trait.GPU_IS_HEALTHY | Trait.MIMICS_LOST_GPU,
     parts="card",

@@ -7,7 +7,7 @@ from dataclasses import replace
 from cudawhy.engine.add_ons import AddOn, AddOns, is_foreign, variants_of
 from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.registry import Stage, rule
-from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Evidence, Finding, certain_if
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary, Machine
 from cudawhy.model.results import Note, Result
@@ -30,11 +30,8 @@ _CORE = ("cublas", "cudnn_ops", "cudnn_ops_infer")
 def torch_kernels(machine: Machine) -> Binary | None:
     torch = machine.module("torch")
     loaded = {library.path for library in machine.libraries}
-    own = [
-        one
-        for one in machine.binaries
-        if one.code and torch and (one.path in loaded or one.path.startswith(torch.folder))
-    ]
+    with_code = (one for one in machine.binaries if one.code)
+    own = [one for one in with_code if torch and (one.path in loaded or one.path.startswith(torch.folder))]
     return next((one for stem in TORCH_KERNEL_FILES for one in own if stem_of(one.path) == stem), None)
 
 
@@ -116,9 +113,8 @@ def _without_code(add_on: AddOn, failing: Sequence[Binary], card: Version, view:
     if all(target.arch > card for binary in failing for target in usual_targets(binary)) and add_on.from_an_index:
         text = f"{add_on.name} may need a newer card. If its documents say so, uninstall it or turn it off."
         fix.insert(0, Install(text))
-    confidence = Confidence.CERTAIN if certain else Confidence.LIKELY
     next_step = None if certain else "Run the part of your program that uses it. 'No kernel image' confirms this."
-    return view.finding(Cause.EXTENSION_ARCH_MISMATCH, confidence, summary, evidence, fix, next_step)
+    return view.finding(Cause.EXTENSION_ARCH_MISMATCH, certain_if(certain), summary, evidence, fix, next_step)
 
 
 def _has_only_ptx(binary: Binary, card: Version) -> bool:

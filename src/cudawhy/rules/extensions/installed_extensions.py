@@ -9,7 +9,7 @@ from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.package_requirements import unmet
 from cudawhy.engine.registry import Stage, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Evidence, Finding, certain_if
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import Binary, Lack, Package
 from cudawhy.model.results import Note, Result
@@ -81,7 +81,7 @@ def _will_not_load(add_on: AddOn, view: MachineView) -> Finding | None:
     fix = rebuilding(add_on, binary, view) if fix is None else fix
     evidence = [*(lack_line(one) for _, one in failing[:_MAX_FILES_SHOWN]), *view.lines_on(Topic.TORCH)]
     next_step = None if sure else "Import torch and then the extension. An ImportError that names this confirms it."
-    finding = view.finding(cause, Confidence.CERTAIN if sure else Confidence.LIKELY, summary, evidence, fix, next_step)
+    finding = view.finding(cause, certain_if(sure), summary, evidence, fix, next_step)
     return as_legacy(finding, binary, lack, view)
 
 
@@ -94,21 +94,15 @@ def _reading_of(lack: Lack, who: str, setup: Setup) -> tuple[Cause, str, Sequenc
         summary = f"{who} was compiled with a newer g++ than the C++ runtime (libstdc++) that is loaded"
         return Cause.HOST_COMPILER_UNSUPPORTED, summary, NEWER_CPP_RUNTIME
     if lack.kind == "version" and not NVIDIA_FILE.fullmatch(file_name(lack.provider)):
-        return (
-            Cause.EXTENSION_ABI_MISMATCH,
-            f"{who} was built on a system with a newer {file_name(lack.provider)}",
-            None,
-        )
+        summary = f"{who} was built on a system with a newer {file_name(lack.provider)}"
+        return Cause.EXTENSION_ABI_MISMATCH, summary, None
     own = re.match(r"(?:lib)?(?:cudart|cublas|nvrtc)\w*?(?:\.so\.|64_)(\d\d)", lack.name)
     if lack.provider or (own and NVIDIA_FILE.fullmatch(lack.name) and setup.torch_cuda[:1] != (int(own[1]),)):
         return Cause.TOOLKIT_MISMATCH, f"{who} was built for another CUDA than {torch}", None
     if NVIDIA_FILE.fullmatch(lack.name):
         return Cause.LIBRARY_MISSING, f"{who} cannot find {lack.name}", None
-    return (
-        Cause.EXTENSION_ABI_MISMATCH,
-        f"{who} was built against another torch, and cannot be loaded with {torch}",
-        None,
-    )
+    summary = f"{who} was built against another torch, and cannot be loaded with {torch}"
+    return Cause.EXTENSION_ABI_MISMATCH, summary, None
 
 
 def _other_release(package: Package, view: MachineView) -> str:
@@ -130,7 +124,7 @@ def _companion(name: str, view: MachineView, unloadable: Finding | None) -> Find
     if pin:
         summary = f"{name} {module.version} was built for {pin}, and torch {setup.torch_name} is installed"
         proof = [*evidence, *(unloadable.evidence[:1] if unloadable else ())]
-        confidence = Confidence.CERTAIN if unloadable else Confidence.LIKELY
+        confidence = certain_if(unloadable)
         return view.finding(Cause.EXTENSION_ABI_MISMATCH, confidence, summary, proof, fix)
     if cuda and own and (cuda[0] != own[0] or (cuda != own and _refuses_another_minor(name, version(module.version)))):
         summary = f"{name} was built with CUDA {dotted(cuda)}, and torch with CUDA {dotted(own)}, so it refuses to load"

@@ -60,11 +60,8 @@ def _for_the_card(view: MachineView) -> str:
 
 def _fixed_flags(view: MachineView) -> str:
     cards = view.setup.capabilities
-    return (
-        f" Where the build passes a fixed -arch or -gencode to nvcc, change it to -arch={sm(cards[0])}."
-        if cards
-        else ""
-    )
+    text = " Where the build passes a fixed -arch or -gencode to nvcc, change it to -arch={}."
+    return text.format(sm(cards[0])) if cards else ""
 
 
 def _toolkit_first(binary: Binary, view: MachineView) -> list[Step]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cudawhy.engine.question import Question
 from cudawhy.engine.registry import Stage, rule
 from cudawhy.engine.setup import Setup
-from cudawhy.model.diagnosis import Cause, Confidence
+from cudawhy.model.diagnosis import Cause, Confidence, certain_if
 from cudawhy.model.facts import Topic
 from cudawhy.model.results import Doubt, Note, Result, mismatch
 from cudawhy.repair.toolchain_choice import cards_left_out, takes_the_compiler
@@ -43,11 +43,8 @@ def _toolkit_and_cards(toolkit: Toolkit, question: Question) -> Iterator[Result]
         summary = f"CUDA {dotted(toolkit.cuda)} cannot compile for {question.setup.describe(card)}"
         topics = (Topic.TOOLKIT, Topic.GPU)
         if first and toolkit.cuda < first:
-            yield about_the_card(
-                mismatch(Cause.GPU_TOO_NEW, f"{summary}: the first that can is {dotted(first)}", *topics),
-                card,
-                question.setup,
-            )
+            summary += f": the first that can is {dotted(first)}"
+            yield about_the_card(mismatch(Cause.GPU_TOO_NEW, summary, *topics), card, question.setup)
         elif last or card < toolkit.oldest_arch:
             summary += f": the last that can is {dotted(last)}" if last else ""
             yield about_the_card(mismatch(Cause.GPU_TOO_OLD, summary, *topics), card, question.setup)
@@ -91,12 +88,8 @@ def _compiler(question: Question) -> Iterator[Result]:
         if not question.toolkit:
             summary = f"no toolkit that would do here takes {compiler}: CUDA {dotted(toolkit.cuda)} takes {takes_range}"
         # nvcc refuses a compiler that is too new. One that is too old is only unsupported, and often fails.
-        yield mismatch(
-            Cause.HOST_COMPILER_UNSUPPORTED,
-            summary,
-            *topics,
-            confidence=Confidence.CERTAIN if takes_range.too_new(compiler) else Confidence.LIKELY,
-        )
+        confidence = certain_if(takes_range.too_new(compiler))
+        yield mismatch(Cause.HOST_COMPILER_UNSUPPORTED, summary, *topics, confidence=confidence)
     elif build and not takes_the_compiler(question, toolkit, build):
         summary = f"the headers of torch {dotted(build.torch)} need gcc {dotted(oldest_gcc(build.torch))} or newer"
         yield mismatch(Cause.HOST_COMPILER_UNSUPPORTED, summary, Topic.COMPILER, Topic.TORCH)

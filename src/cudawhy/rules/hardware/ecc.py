@@ -2,19 +2,17 @@
 
 from cudawhy.engine.registry import Trait, add_cause, add_fault, add_state
 from cudawhy.model.diagnosis import Action, Cause, Confidence
-from cudawhy.model.steps import CONTAINER, LINUX, WINDOWS, WSL, Inspect, OperateNode, ResetGpu
-from cudawhy.rules.common_steps import GPU_RESET, KERNEL_LOG, NEW_RUNTIME, ON_HOST
+from cudawhy.model.steps import WINDOWS, WSL, Inspect, OperateNode
+from cudawhy.rules.common_steps import KERNEL_LOG, NEW_RUNTIME, ON_HOST, gpu_reset
 
 add_cause(
     Cause.GPU_MEMORY_FAILURE,
     "node",
     "The GPU's memory returned data that error correction could not repair.",
     "the GPU's memory may be faulty",
-    ResetGpu(
+    gpu_reset(
         "Stop the jobs on it and reset it, or reboot, so that the bad rows are retired. "
-        "Resume from a checkpoint made before the error.",
-        GPU_RESET,
-        on=LINUX + CONTAINER,
+        "Resume from a checkpoint made before the error."
     ),
     OperateNode("Restart Windows, so that the bad rows are retired.", on=WINDOWS + WSL),
     Inspect(

@@ -3,17 +3,11 @@
 from cudawhy.engine.registry import Trait, add_cause, add_clue, add_harmless, add_state
 from cudawhy.model.diagnosis import Action, Cause, Confidence
 from cudawhy.model.steps import (
-    CONTAINER,
-    LINUX,
-    WINDOWS,
-    WSL,
     IsolateNode,
     KernelLogAdvice,
-    OperateNode,
-    ResetGpu,
     UpdateDriver,
 )
-from cudawhy.rules.common_steps import GPU_RESET, KERNEL_LOG, NEW_RUNTIME, ON_HOST
+from cudawhy.rules.common_steps import KERNEL_LOG, NEW_RUNTIME, ON_HOST, RESTART_WINDOWS, gpu_reset
 
 add_cause(
     Cause.GPU_FIRMWARE_FAILURE,
@@ -21,12 +15,8 @@ add_cause(
     "A processor inside the GPU (the GSP or a micro-controller) hung. The node is at fault, not the program.",
     "the GPU's firmware may have hung",
     IsolateNode("Take the node out of service, and rerun the job on another.", on=ON_HOST),
-    ResetGpu(
-        "Reset the GPU. If that fails, power-cycle the node; in a cloud, stop and start the instance.",
-        GPU_RESET,
-        on=LINUX + CONTAINER,
-    ),
-    OperateNode("Restart Windows.", on=WINDOWS + WSL),
+    gpu_reset("Reset the GPU. If that fails, power-cycle the node; in a cloud, stop and start the instance."),
+    RESTART_WINDOWS,
     UpdateDriver("If it comes back, update the driver, then have the GPU replaced.", on=ON_HOST, root=True),
     NEW_RUNTIME,
     next=KERNEL_LOG,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cudawhy.engine.machine_view import MachineView, bus_line, gpus, label, scheduler_of, seen
 from cudawhy.engine.registry import MESSAGES, Stage, rule
-from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Evidence, Finding, certain_if
 from cudawhy.model.machine import BusDevice
 from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import Rerun, SetVariable, Step, UpdateDriver
@@ -26,7 +26,7 @@ def every_gpu_arrives(view: MachineView) -> Iterator[Result]:
         if not device.answers and device.driver != "vfio-pci" and "bbswitch" not in view.kernel.modules:
             evidence = [bus_line(device), seen("PCI bus", "its registers read as all ones")]
             # So do those of a laptop's card that is switched off, which no driver has.
-            confidence = Confidence.CERTAIN if device.driver == "nvidia" else Confidence.LIKELY
+            confidence = certain_if(device.driver == "nvidia")
             yield view.finding(
                 Cause.GPU_FELL_OFF_BUS, confidence, MESSAGES["off-bus"].summary, evidence, gpu=device.address
             )

@@ -2,18 +2,16 @@
 
 from cudawhy.engine.registry import Trait, add_cause, add_state
 from cudawhy.model.diagnosis import Action, Cause, Confidence
-from cudawhy.model.steps import CONTAINER, LINUX, WINDOWS, WSL, Inspect, KernelLogAdvice, OperateNode, ResetGpu
-from cudawhy.rules.common_steps import GPU_RESET, KERNEL_LOG, NEW_RUNTIME
+from cudawhy.model.steps import LINUX, Inspect, KernelLogAdvice, OperateNode
+from cudawhy.rules.common_steps import KERNEL_LOG, NEW_RUNTIME, RESTART_WINDOWS, gpu_reset
 
 add_cause(
     Cause.GPU_NEEDS_RESET,
     "node",
     "The driver asks for a reset or a reboot, for a fault that no other cause names.",
     "the GPU may need a reset",
-    ResetGpu(
-        "Stop everything that uses the GPU, and reset it. Reboot if that is refused.", GPU_RESET, on=LINUX + CONTAINER
-    ),
-    OperateNode("Restart Windows.", on=WINDOWS + WSL),
+    gpu_reset("Stop everything that uses the GPU, and reset it. Reboot if that is refused."),
+    RESTART_WINDOWS,
     Inspect("If it comes back, send this report to the vendor.", "sudo nvidia-bug-report.sh", on=LINUX),
     NEW_RUNTIME,
     next=KERNEL_LOG,

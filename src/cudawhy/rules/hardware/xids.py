@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from cudawhy.engine.context import Context, as_evidence, distinct
 from cudawhy.engine.last_run import rebooted_since
 from cudawhy.engine.registry import MESSAGES, Stage, explains, rule
-from cudawhy.model.diagnosis import Action, Cause, Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Action, Cause, Confidence, Evidence, Finding, certain_if
 from cudawhy.model.facts import Signal, Xid
 from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import OperateNode, Rerun
@@ -110,17 +110,13 @@ def _fault(context: Context, serious: list[tuple[Xid, XidCode]], xids: list[Xid]
     """The earliest that calls for a repair, and of those the earliest that names the broken part."""
 
     def weakness(xid: Xid, code: XidCode) -> tuple[bool, ...]:
-        return (
-            code.action is Action.RETRY,
-            may_be_an_echo(xid),
-            code.role != "fatal",
-            code.cause is Cause.GPU_NEEDS_RESET,
-        )
+        vague = code.cause is Cause.GPU_NEEDS_RESET
+        return code.action is Action.RETRY, may_be_an_echo(xid), code.role != "fatal", vague
 
     first, code = min(serious, key=lambda pair: weakness(*pair))
     rivals = {other.cause for xid, other in serious if weakness(xid, other) == weakness(first, code)}
     sure = len(rivals) == 1 and code.role == "fatal" and not may_be_an_echo(first)
-    finding = _finding(context, first, code, xids, Confidence.CERTAIN if sure else Confidence.LIKELY)
+    finding = _finding(context, first, code, xids, certain_if(sure))
     if code.action is None:
         past_repair = code.cause is Cause.GPU_MEMORY_FAILURE and any(xid.code == _REMAP_FAILED for xid in xids)
         return replace(finding, action=Action.REPLACE if past_repair else None)
@@ -184,13 +180,8 @@ def _follows(xid: Xid, first: Xid) -> str | None:
 def _suspicion(context: Context, first: Xid, code: XidCode, xids: list[Xid], alone: bool) -> Finding:
     finding = _finding(context, first, code, xids, Confidence.LIKELY)
     if alone and sum(xid.repeats + 1 for xid in xids) >= _OFTEN:
-        return replace(
-            finding,
-            next=(
-                "It recurs on this one GPU. Run the job on another: if it passes there, test this one with `dcgmi "
-                "diag -r 3`."
-            ),
-        )
+        test = "Run the job on another: if it passes there, test this one with `dcgmi diag -r 3`."
+        return replace(finding, next=f"It recurs on this one GPU. {test}")
     return finding
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.package_requirements import allows
 from cudawhy.engine.registry import Stage, rule
-from cudawhy.model.diagnosis import Cause, Confidence
+from cudawhy.model.diagnosis import Cause, certain_if
 from cudawhy.model.facts import Topic
 from cudawhy.model.machine import LoadedLibrary, Package
 from cudawhy.model.results import Note, Result
@@ -68,7 +68,7 @@ def mixed_wheels(view: MachineView) -> Iterator[Result]:
         fix = [_pinned_again(list(dict.fromkeys(one.shadowed_package for one in overwritten)), view)]
         fix.append(Advice(f"Keep whatever needs {first.package} in another environment."))
         proof = [lack_line(lack) for lack in machine.torch_lacks if lack.provider in {one.path for one in overwritten}]
-        confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
+        confidence = certain_if(proof)
         finding = view.finding(Cause.LIBRARY_CONFLICT, confidence, summary, [*evidence, *proof[:1]], fix)
         yield replace(finding, subjects=tuple(one.name for one in overwritten))
 
@@ -117,11 +117,8 @@ def two_torches_in_one_folder(view: MachineView) -> Iterator[Result]:
     overwritten = [one for one in condas[:1] if version(one.version) != setup.torch or "+" in setup.torch_name]
     if overwritten or len({package.version for package in here}) > 1:
         copies = [seen(one.info, f"{one.name} {one.version} {one.build}".strip()) for one in (*overwritten, *here)]
-        summary = (
-            "pip has installed torch over conda's"
-            if overwritten
-            else "two releases of torch are installed in one folder"
-        )
+        summary = "two releases of torch are installed in one folder"
+        summary = "pip has installed torch over conda's" if overwritten else summary
         next_step = "Run `python -c 'import torch'`. Files left by the other copy may or may not break it."
         evidence = [*copies[:3], *view.lines_on(Topic.TORCH)]
         yield view.likely(Cause.LIBRARY_CONFLICT, summary, evidence, reinstalling(view), next_step)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cudawhy.engine.machine_view import MachineView, seen
 from cudawhy.engine.registry import Stage, rule
-from cudawhy.model.diagnosis import Cause, Confidence, Evidence, Finding
+from cudawhy.model.diagnosis import Cause, Evidence, Finding, certain_if
 from cudawhy.model.machine import Lack, LoadedLibrary
 from cudawhy.model.results import Note, Result
 from cudawhy.model.steps import Install, Step
@@ -106,7 +106,7 @@ def _shadowed(culprits: list[LoadedLibrary], first: LoadedLibrary, proof: Sequen
         wheel = word(f"{first.shadowed_package}=={first.version}.*")
         fix.append(Install("Or install the wheel of that same cuDNN.", f"{{pip}} install --no-deps {wheel}"))
     next_step = "Run your job once with that change." if view.usable else "Run `cudawhy check` where there is a GPU."
-    confidence = Confidence.CERTAIN if proof else Confidence.LIKELY
+    confidence = certain_if(proof)
     finding = view.finding(Cause.LIBRARY_CONFLICT, confidence, summary, evidence, fix, None if proof else next_step)
     return replace(finding, subjects=tuple(library.name for library in culprits))
 

@@ -135,11 +135,8 @@ def _other_cuda_on_the_machine(context: Context) -> str | None:
             f"the system's CUDA {dotted(toolkit)} seems to shadow the {dotted(setup.torch_cuda)} libraries that "
             "torch brings"
         )
-    return (
-        "a CUDA folder on LD_LIBRARY_PATH seems to shadow the libraries that torch brings"
-        if setup.all(Topic.LIBRARY_PATH)
-        else None
-    )
+    on_the_path = "a CUDA folder on LD_LIBRARY_PATH seems to shadow the libraries that torch brings"
+    return on_the_path if setup.has(Topic.LIBRARY_PATH) else None
 
 
 def _shadowed(

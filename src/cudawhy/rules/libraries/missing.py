@@ -5,7 +5,7 @@ import re
 from cudawhy.engine.context import Context
 from cudawhy.engine.frames import innermost
 from cudawhy.engine.registry import CAUSES, Priority, add_cause, add_fault, add_harmless, add_symptom, explains
-from cudawhy.model.diagnosis import Cause, Confidence, Finding
+from cudawhy.model.diagnosis import Cause, Confidence, Finding, certain_if
 from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import COLAB, POSIX, WINDOWS, ChangeCode, Inspect, Install, Platform, Step
 from cudawhy.rules.libraries.owners import CUDA_LIBRARY, PLAIN_NAME, TORCH_LIBRARY, importer_of, rebuild_steps
@@ -163,7 +163,7 @@ def _missing_cuda_library(signal: Signal, context: Context, library: str, import
         summary = f"{who} needs {library}, which belongs to another CUDA version than torch's"
         return context.likely([Cause.TOOLKIT_MISMATCH, Cause.LIBRARY_MISSING], summary, [signal])
     others = [] if importer == "torch" else [Cause.TOOLKIT_MISMATCH]
-    confidence = Confidence.CERTAIN if importer == "torch" else Confidence.LIKELY
+    confidence = certain_if(importer == "torch")
     return context.candidates([Cause.LIBRARY_MISSING, *others], [signal], confidence, f"{library} cannot be found")
 
 

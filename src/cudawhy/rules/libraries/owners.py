@@ -22,11 +22,8 @@ PLAIN_NAME = re.compile(r"[A-Za-z]\w{0,40}", re.ASCII)
 
 def importer_of(signal: Signal, context: Context) -> str | None:
     """The package whose import failed. Empty for code that is no installed package, and None if unknown."""
-    frames = [
-        frame
-        for frame in frames_of(context.traceback_for(signal))
-        if not re.search(r"importlib|ctypes|_ops\.py", frame.file)
-    ]
+    every = frames_of(context.traceback_for(signal))
+    frames = [frame for frame in every if not re.search(r"importlib|ctypes|_ops\.py", frame.file)]
     if not frames:
         return None
     return "torch" if re.search(r"[\\/]torch[\\/_]", frames[-1].file) else package_of(frames[-1].file) or ""

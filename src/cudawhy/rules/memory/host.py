@@ -145,11 +145,8 @@ def whose_kill(signals: list[Signal], context: Context) -> list[Finding]:
         not _KERNEL_WORDING.search(signal.origin.text) or _JOB_PROCESS.search(signal.origin.text) for signal in own
     )
     (finding,) = context.as_catalogued(own)
-    return [
-        finding
-        if proven
-        else replace(finding, confidence=Confidence.LIKELY, next="Check that the process it names was your job's.")
-    ]
+    doubted = replace(finding, confidence=Confidence.LIKELY, next="Check that the process it names was your job's.")
+    return [finding if proven else doubted]
 
 
 @rule(Stage.NOTES, "oom-killer")

@@ -1,6 +1,7 @@
 """Nodes that differ from the rest. A difference that cannot break the job is a note, which still names the node."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from cudawhy.engine.context import Context
@@ -66,17 +67,8 @@ def _without_torch(peers: Sequence[CheckedNode]) -> Iterator[NodeGroup]:
         summary = f"torch is not installed, and {_others(having)} it"
         evidence = (seen(lacking[0].machine.python.executable, "has no torch"),)
         next_step = "Run `python -c 'import torch'` there, in the job's environment. Its disk may not be mounted."
-        yield NodeGroup(
-            lacking,
-            Finding(
-                Cause.LIBRARY_MISSING,
-                Confidence.LIKELY,
-                summary,
-                evidence=evidence,
-                fix=_SAME_EVERYWHERE,
-                next=next_step,
-            ),
-        )
+        finding = Finding(Cause.LIBRARY_MISSING, Confidence.LIKELY, summary, evidence=evidence, fix=_SAME_EVERYWHERE)
+        yield NodeGroup(lacking, replace(finding, next=next_step))
 
 
 def _torch_and_nccl(peers: Sequence[CheckedNode]) -> Iterator[NodeGroup | str]:

@@ -151,11 +151,8 @@ class JobAnalysis:
         elif relevance.by_process or (report.kind is Kind.KILL and Fate.KILLED in self._fates):
             finding = replace(finding, confidence=Confidence.CERTAIN, next=None)
         if relevance.doubt or not (relevance.tied or job.outcomes.having(*FOLLOWED) or self.culprits):
-            step = (
-                f"Check the clocks: {relevance.doubt}."
-                if relevance.doubt
-                else "Check that the job stopped at that time."
-            )
+            doubt = relevance.doubt
+            step = f"Check the clocks: {doubt}." if doubt else "Check that the job stopped at that time."
             finding = replace(at_most_likely(finding), next=finding.next or step)
         return finding
 

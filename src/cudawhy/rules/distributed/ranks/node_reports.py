@@ -99,11 +99,8 @@ class NodeReports:
 
     def _excuse_bystanders(self) -> None:
         """NVLink may join a whole rack, so one broken link shows in the log of every node."""
-        broken = [
-            one
-            for one in self.all
-            if one.finding and has_trait(one.finding.cause, Trait.BREAKS_LINKS) and not one.of_a_bystander
-        ]
+        faults = [(one, one.finding.cause) for one in self.all if one.finding and not one.of_a_bystander]
+        broken = [one for one, cause in faults if has_trait(cause, Trait.BREAKS_LINKS)]
         explains_a_job = any(one.key == "nvlink-error" for log in self._log_index.logs for one in log.all(Signal))
 
         def is_excused(report: NodeReport) -> bool:

@@ -7,13 +7,7 @@ import pytest
 from cudawhy.tables.builds import arm_builds, builds, conda_builds, oldest_gcc, plain_default
 from cudawhy.tables.indexes import install_source, pip_requirements
 from cudawhy.tables.rows import rows, version
-from cudawhy.tables.toolkits import (
-    first_toolkit_for,
-    last_toolkit_for,
-    oldest_driver,
-    toolkits,
-    visual_studio_year,
-)
+from cudawhy.tables.toolkits import first_toolkit_for, last_toolkit_for, oldest_driver, toolkits, visual_studio_year
 from tests.support.wheels import EVERY_BUILD, WHL, build_named
 
 WHEELS = [*builds(), *arm_builds()]

@@ -1,1 +1,1 @@
-"""Runs the rules on the facts at hand, and ranks what they find. It names no rule."""
+"""Runs the rules on the facts at hand, and ranks what they find. It imports no rule."""

@@ -1,4 +1,4 @@
-"""The one word for what to do: retry, reset, reboot, replace, or fix something."""
+"""A finding's action: retry, reset, reboot, replace, or fix something."""
 
 from dataclasses import replace
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ class Xid:
     recovery: str | None = None  # what Xid 154 asks for, in the driver's words
 
 
-class Topic(Enum):
+class Topic(IntEnum):
     GPU = auto()
     CAPABILITY = auto()
     GPU_COUNT = auto()

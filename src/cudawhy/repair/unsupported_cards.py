@@ -1,4 +1,4 @@
-"""The words for a card that a build, or every build, has no code for."""
+"""What is left to do where no one released build serves the cards."""
 
 from collections.abc import Sequence
 

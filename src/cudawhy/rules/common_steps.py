@@ -21,8 +21,6 @@ NEW_RUNTIME = Rerun("Choose Runtime > Disconnect and delete runtime, to get anot
 GPU_RUNTIME = Rerun("Choose a GPU under Runtime > Change runtime type.", on=COLAB)
 RESTART_WINDOWS = OperateNode("Restart Windows.", on=WINDOWS + WSL)
 KERNEL_LOG = KernelLogAdvice("Run `sudo dmesg -T | cudawhy` on that machine before it reboots.")
-
-
 LOOK_AT_THE_MACHINE = (
     "Run `cudawhy check` in the job's environment, or pass the output of `python -m torch.utils.collect_env` with "
     "this log."

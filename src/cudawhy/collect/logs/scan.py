@@ -86,7 +86,7 @@ class Scan:
             start = max(block.rfind(b"\n", max(end - _LINE_REACH, 0), end) + 1, end - _LINE_REACH, 0)
             line_end = block.find(b"\n", end, end + _LINE_REACH) + 1 or end + _LINE_REACH
             seen = self._count(trigger, block[start:line_end])
-            if end < len(self._searcher.triggers[trigger]):  # astride two blocks, where the roll call misses it
+            if end < len(self._searcher.triggers[trigger]):  # astride two blocks, where `RankLines` misses it
                 yield Window(end - 2 * _LINE_REACH, line_end)
             if trigger >= self._brief_from:
                 yield from [Window(start - 1, line_end)] if seen <= _WITH_CONTEXT else []

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudawhy.commands.compat.tables import (
-    tables_for,
-)
+from cudawhy.commands.compat.tables import tables_for
 from cudawhy.engine.context import Context, as_evidence
 from cudawhy.engine.question import Question
 from cudawhy.engine.registry import VERSION_STAGES, Stage

@@ -1,4 +1,4 @@
-"""Whether the scheduler offers the GPUs that a node has. `counts.py` asks whether the node has those that it offers."""
+"""Whether the scheduler offers the GPUs that a node has. The reverse is in hardware/gpu_count.py."""
 
 from collections.abc import Iterator
 

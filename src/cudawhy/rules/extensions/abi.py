@@ -91,8 +91,8 @@ def torchvision_for_another_torch(signals: list[Signal], context: Context) -> li
 @explains("extension-not-loaded")
 def warned_of_earlier(signals: list[Signal], context: Context) -> list[Finding] | None:
     """Packages catch the loader's error with a warning, and fail when the operator is first used."""
-    for key, join in (("undefined-symbol", whose_symbol), ("library-not-found", whose_library)):
-        if found := join([signal for signal in context.survived if signal.key == key], context):
+    for key, explain in (("undefined-symbol", whose_symbol), ("library-not-found", whose_library)):
+        if found := explain([signal for signal in context.survived if signal.key == key], context):
             first = found[0]
             return context.likely(
                 [first.cause], first.summary, (), [*first.evidence, *signal_evidence(signals)], first.fix

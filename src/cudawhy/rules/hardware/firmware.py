@@ -2,11 +2,7 @@
 
 from cudawhy.engine.registry import Trait, add_cause, add_clue, add_harmless, add_state
 from cudawhy.model.diagnosis import Action, Cause, Confidence
-from cudawhy.model.steps import (
-    IsolateNode,
-    KernelLogAdvice,
-    UpdateDriver,
-)
+from cudawhy.model.steps import IsolateNode, KernelLogAdvice, UpdateDriver
 from cudawhy.rules.common_steps import KERNEL_LOG, NEW_RUNTIME, ON_HOST, RESTART_WINDOWS, gpu_reset
 
 add_cause(

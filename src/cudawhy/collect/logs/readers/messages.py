@@ -4,7 +4,6 @@ import re
 from bisect import bisect_right, insort
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import NamedTuple
 
 from cudawhy.collect.logs.passage import Passage, packed
 from cudawhy.collect.logs.readers.error_codes import UNKNOWN, codes_in
@@ -20,38 +19,28 @@ _LIBRARY_BEFORE = re.compile(r"([^\s:'\"(]+\.so[\w.*\[\]-]*)(?::\s?(?:undefined)
 _DLL_AFTER = re.compile(r"[^\"']{0,200}[\"']([^\"]{1,400}?\.dll)")
 
 
-class _Pattern(NamedTuple):
-    key: str
-    number: int  # among its message's
-    trigger: str
-    gate: str
-
-
-@cache
-def _patterns() -> list[_Pattern]:
-    """In the order of their priority."""
-    return [
-        _Pattern(key, number, trigger, trigger.replace(" ", ""))
-        for key, of_each_pattern in index()["triggers"].items()
-        for number, own in enumerate(of_each_pattern)
-        for trigger in own
-    ]
+def _triggers() -> Iterator[tuple[str, int, str]]:
+    """Each with its message's key and its pattern's number, in the order of their priority."""
+    for key, of_each_pattern in index()["triggers"].items():
+        for number, own in enumerate(of_each_pattern):
+            for trigger in own:
+                yield key, number, trigger
 
 
 @cache
 def gates() -> list[str]:
-    return list(dict.fromkeys(pattern.gate for pattern in _patterns()))
+    return [trigger.replace(" ", "") for _, _, trigger in _triggers()]
 
 
 @lru_cache(maxsize=64)
-def _patterns_behind(held: frozenset[str]) -> list[_Pattern]:
-    return [pattern for pattern in _patterns() if pattern.gate in held]
+def _patterns_behind(held: frozenset[str]) -> list[tuple[str, str, str]]:
+    rows = ((key, number, gate) for (key, number, _), gate in zip(_triggers(), gates(), strict=True) if gate in held)
+    return [(key, packed(MESSAGES[key].patterns[number]), gate) for key, number, gate in rows]
 
 
 def triggers() -> list[str]:
-    return [pattern.trigger for pattern in _patterns()] + [
-        name.lower() for name in index()["codes"] if name.startswith(("nccl", "CUFFT"))
-    ]
+    codes = (name.lower() for name in index()["codes"] if name.startswith(("nccl", "CUFFT")))
+    return [*(trigger for _, _, trigger in _triggers()), *codes]
 
 
 class _Claims:
@@ -83,8 +72,8 @@ def read(passage: Passage, tracebacks: Tracebacks) -> Iterator[Signal]:
 
 def _matches(passage: Passage) -> Iterator[tuple[str, int, int, dict[str, str]]]:
     text, claims = passage.packed, _Claims()
-    for key, number, _, gate in _patterns_behind(frozenset(filter(passage.holds, gates()))):
-        for match in re.finditer(packed(MESSAGES[key].patterns[number]), text):
+    for key, pattern, gate in _patterns_behind(frozenset(filter(passage.holds, gates()))):
+        for match in re.finditer(pattern, text):
             if (at := text.find(gate, *match.span())) < 0:
                 continue  # another trigger of this pattern finds it
             start, end = passage.unpack(*match.span())

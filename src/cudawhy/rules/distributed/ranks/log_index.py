@@ -77,8 +77,8 @@ class LogIndex:
                 by_number[fact.origin.log].facts.append(fact)
             elif fact.origin.log:
                 by_number[fact.origin.log].settings.append(fact)
-        for sighting in process_facts:
-            by_number[sighting.origin.log].process_facts.append(sighting)
+        for told in process_facts:
+            by_number[told.origin.log].process_facts.append(told)
         self.logs = list(by_number.values())
         self.hosts = hosts
         self.schedulers = {one.scheduler for one in process_facts if isinstance(one, Managed)}

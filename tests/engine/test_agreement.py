@@ -55,3 +55,21 @@ def test_a_card_that_the_driver_has_dropped_explains_why_no_gpu_is_seen(log, fla
 
 def test_a_driver_that_lists_the_card_outranks_the_table():
     assert not cudawhy.explain("GPU 0: Tesla K80\nNvidia driver version: 535.104.05\n").findings
+
+
+@pytest.mark.parametrize(
+    ("error", "causes_in_order"),
+    [
+        ("RuntimeError: CUDA error: unspecified launch failure", ["gpu-fell-off-bus"]),
+        ("RuntimeError: CUDA error: an illegal memory access was encountered", ["gpu-fell-off-bus"]),
+        ("RuntimeError: No CUDA GPUs are available", ["gpu-fell-off-bus"]),
+        ("========= Invalid __global__ read of size 4 bytes", ["kernel-memory-fault", "gpu-fell-off-bus"]),
+        ("OSError: CUDA_HOME environment variable is not set.", ["toolkit-missing", "gpu-fell-off-bus"]),
+    ],
+)
+def test_a_lost_gpu_explains_the_same_errors_of_one_process_and_of_a_rank(error, causes_in_order):
+    kernel = "[812.1] NVRM: Xid (PCI:0000:3b:00): 79, pid=812, GPU has fallen off the bus.\n"
+    assert causes(cudawhy.explain(f"{error}\n", kernel)) == causes_in_order
+    ranks = f"[rank0]: step 1 loss=0.9\n[rank1]: step 1 loss=0.9\n[rank1]: {error}\n"
+    incident = cudawhy.explain(ranks, kernel)
+    assert isinstance(incident, cudawhy.Incident) and causes(incident)[0] == causes_in_order[0]

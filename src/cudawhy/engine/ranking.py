@@ -82,9 +82,8 @@ def can_explain(fault: Finding, failure: Sequence[Finding], dated: bool = True) 
     A fault that is not `dated` is a state that a snapshot shows, which may be older or younger than the job.
     """
     first = failure[0]
-    if has_trait(fault.cause, Trait.SLOWS_ONLY):
-        return False
-    if first.confidence is Confidence.CERTAIN and first.cause is Cause.HOST_OUT_OF_MEMORY:
+    the_jobs_own = first.cause is Cause.HOST_OUT_OF_MEMORY or has_trait(first.cause, Trait.MIMICS_DAMAGED_GPU)
+    if (the_jobs_own and first.confidence is Confidence.CERTAIN) or has_trait(fault.cause, Trait.SLOWS_ONLY):
         return False
     if has_trait(first.cause, Trait.MIMICS_LOST_GPU):
         return dated or has_trait(fault.cause, Trait.REMOVES_GPU)

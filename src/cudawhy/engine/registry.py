@@ -60,6 +60,7 @@ class CauseInfo(NamedTuple):
     next_after_check: str | None = None  # the same, for someone who has run `check`
     traits: Trait = Trait.NONE
     action: Action | None = None  # where it is not the usual one for its layer
+    setup_change: str = ""  # in a few words, where the action is to fix the set-up
     parts: str = ""  # of the environment, which a report marks as at fault
     guard_shows: str = ""  # the kind of bad value, where `run` can stop at it
 

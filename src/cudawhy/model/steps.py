@@ -53,12 +53,14 @@ class Install(Step):
     """Adds, removes or rebuilds software."""
 
 
-class UpdateDriver(Install):
-    pass
+class UpdateDriver(Install): ...
 
 
-class SetVariable(Step):
-    pass
+class SyncProject(Install):
+    """Installs into the environment of a project in another folder."""
+
+
+class SetVariable(Step): ...
 
 
 class EditFile(Step):
@@ -77,12 +79,10 @@ class OperateNode(Step):
     """Changes the machine, or its place in the cluster."""
 
 
-class ResetGpu(OperateNode):
-    pass
+class ResetGpu(OperateNode): ...
 
 
-class IsolateNode(OperateNode):
-    pass
+class IsolateNode(OperateNode): ...
 
 
 class Rerun(Step):

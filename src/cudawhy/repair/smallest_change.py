@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cudawhy.engine.question import Question
 from cudawhy.model.diagnosis import Cause, Finding
 from cudawhy.model.facts import Topic, Trust
-from cudawhy.model.steps import Advice, Install, Step
+from cudawhy.model.steps import Advice, Install, Step, SyncProject
 from cudawhy.repair.build_choice import Plan, conda_build, conda_fits, drivers_of, plan_for, wanted_by
 from cudawhy.repair.build_steps import build_steps, driver_step, needs_of, proof_step, python_for
 from cudawhy.repair.toolchain_choice import (
@@ -145,7 +145,7 @@ def _edited(question: Question, build: Build, edits: Edits) -> list[Step]:
     proof = [] if setup.mentions("container") else [proof_step(setup.shell)]
     aim = f"These steps move the project to torch {build}{needs_of(build, setup)}."
     changes = edits(build)
-    if proof and "--project" in (changes[-1].command or ""):
+    if proof and any(isinstance(step, SyncProject) for step in changes):
         proof = [replace(proof[0], text=f"{proof[0].text} Run it in the project's folder.")]
     return [Advice(aim), *python, *changes, *proof]
 

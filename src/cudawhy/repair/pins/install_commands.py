@@ -38,7 +38,8 @@ def apply_steps(project: Project, install: Resolution, build: Build) -> list[Ste
         return [steps.Install("Install the project.", f"{{pip}} install {' '.join(words)}")]
     sync, options = ("poetry install", _POETRY_OPTIONS) if tool is Tool.POETRY else ("uv sync", _UV_OPTIONS)
     chosen = f" {options[kind]} {name}" if kind else ""
-    return [*lock_steps(project, install), steps.Install("Install from it.", sync + _where(project, tool) + chosen)]
+    kind_of_step = steps.SyncProject if tool is not Tool.POETRY and folder != "." else steps.Install
+    return [*lock_steps(project, install), kind_of_step("Install from it.", sync + _where(project, tool) + chosen)]
 
 
 def lock_steps(project: Project, install: Resolution) -> list[Step]:

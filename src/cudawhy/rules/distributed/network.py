@@ -22,6 +22,7 @@ add_cause(
     next="Rerun with NCCL_DEBUG=INFO, which prints the interface that each rank chose.",
     traits=Trait.SEEN_BY_VICTIMS | Trait.OF_NO_GPU,
     action=Action.FIX_SETUP,
+    setup_change="check the network",
 )
 
 add_fault(

@@ -36,6 +36,7 @@ add_cause(
     traits=Trait.REMOVES_GPU,
     action=Action.FIX_SETUP,
     parts="driver",
+    setup_change="start the fabric manager",
 )
 
 add_state(

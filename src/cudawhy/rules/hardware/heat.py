@@ -23,6 +23,7 @@ add_cause(
     traits=Trait.SLOWS_ONLY,
     action=Action.FIX_SETUP,
     parts="card",
+    setup_change="check the cooling",
 )
 
 add_state(

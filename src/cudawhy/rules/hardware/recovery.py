@@ -18,6 +18,7 @@ add_cause(
     traits=Trait.DAMAGED_GPU | Trait.BREAKS_LINKS | Trait.REMOVES_GPU,
     action=Action.RESET,
     parts="card",
+    setup_change="restart the IMEX service",
 )
 
 add_state(

@@ -29,6 +29,7 @@ add_cause(
     next="Run `sudo dmesg -T | cudawhy` on that node, or `sacct -j JOB -o State,MaxRSS` under Slurm.",
     traits=Trait.OF_NO_GPU,
     action=Action.FIX_SETUP,
+    setup_change="use less RAM, or ask for more",
 )
 
 add_fault(

@@ -18,6 +18,7 @@ add_cause(
     ChangeCode("Without root: lower num_workers, or set NCCL_SHM_DISABLE=1."),
     next="Run `df -h /dev/shm` where the job runs.",
     action=Action.FIX_SETUP,
+    setup_change="enlarge /dev/shm",
 )
 
 add_fault(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from cudawhy.engine.registry import MESSAGES
+from cudawhy.engine.registry import CAUSES, MESSAGES
 from cudawhy.model.clock import Stamp, stamp_in
 from cudawhy.model.diagnosis import Action, Cause, Evidence, Finding
 from cudawhy.model.facts import Origin, Signal, Traceback
@@ -25,14 +25,6 @@ _TO_DO = {
     Action.FIX_SETUP: "fix the set-up",
     Action.INVESTIGATE: "one more step will tell why",
 }
-_SETUP = {
-    Cause.HOST_OUT_OF_MEMORY: "use less RAM, or ask for more",
-    Cause.NETWORK_FAILURE: "check the network",
-    Cause.GPU_OVERHEATED: "check the cooling",
-    Cause.FABRIC_MANAGER_DOWN: "start the fabric manager",
-    Cause.GPU_NEEDS_RESET: "restart the IMEX service",
-    Cause.SHARED_MEMORY_TOO_SMALL: "enlarge /dev/shm",
-}
 _DID = {
     Fate.KILLED: "got SIGKILL",
     Fate.SIGNALLED: "crashed without a word",
@@ -52,15 +44,15 @@ def sentence(analysis: JobAnalysis | None, finding: Finding | None) -> str:
         if not analysis or not analysis.culprits:
             return ""
         first = analysis.culprits[0]
-        where = _whereabouts(ranks, _hosts(analysis, ranks) or first.who.host, None) or "one process"
+        where = _whereabouts(ranks, _hosts(analysis, ranks, first.who.host), None) or "one process"
         to_do = _TO_DO[Action.FIX_CODE] if first.fate is Fate.CRASH else "the logs do not say why"
         return _capital(f"{where} failed{_others(analysis, ranks)}: {to_do}.")
     to_do = _TO_DO[finding.action or Action.INVESTIGATE]
     if finding.action is Action.FIX_SETUP:
-        to_do = _SETUP.get(finding.cause, to_do)
-    hosts = (_hosts(analysis, ranks) if analysis else None) or finding.host
+        to_do = CAUSES[finding.cause].setup_change or to_do
+    hosts = _hosts(analysis, ranks, finding.host)
     of_a_switch = bool(analysis and analysis.used and analysis.used[0].of_a_switch)
-    where = _whereabouts(ranks, hosts, finding.gpu if hosts == finding.host and not of_a_switch else None)
+    where = _whereabouts(ranks, hosts, finding.gpu if hosts <= {finding.host} and not of_a_switch else None)
     if not where:
         return f"No one rank or node is shown to be at fault: {to_do}."
     verb = "stalled" if finding.cause is Cause.COLLECTIVE_TIMEOUT else "failed"
@@ -71,17 +63,18 @@ def _capital(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def _hosts(analysis: JobAnalysis, ranks: Sequence[int]) -> str | None:
-    hosts = {host for rank in ranks if (host := analysis.job.seat(rank).host)}
+def _hosts(analysis: JobAnalysis | None, ranks: Sequence[int], otherwise: str | None) -> set[str]:
+    hosts = {host for rank in ranks if analysis and (host := analysis.job.seat(rank).host)}
+    return hosts or set(filter(None, [otherwise]))
+
+
+def _whereabouts(ranks: Sequence[int], hosts: set[str], gpu: str | None) -> str:
     listed = folded(hosts)
-    return (listed if len(listed) <= _MAX_HOSTS_SHOWN or len(hosts) == 1 else counted(len(hosts), "host")) or None
-
-
-def _whereabouts(ranks: Sequence[int], host: str | None, gpu: str | None) -> str:
+    on = f"hosts {listed}" if len(hosts) > 1 else listed and f"host {listed}"
+    on = counted(len(hosts), "host") if len(hosts) > 1 and len(listed) > _MAX_HOSTS_SHOWN else on
     if not ranks:
-        return " of ".join(filter(None, [gpu and f"GPU {gpu}", host and f"host {host}"]))
-    noun = "" if host and host.endswith(" hosts") else "hosts " if host and re.search(r"[\[,]", host) else "host "
-    place = ", ".join(filter(None, [host and noun + host, gpu and f"GPU {gpu}"]))
+        return " of ".join(filter(None, [gpu and f"GPU {gpu}", on]))
+    place = ", ".join(filter(None, [on, gpu and f"GPU {gpu}"]))
     return named(ranks) + (f" ({place})" if place else "")
 
 

@@ -22,7 +22,7 @@ def test_the_page_adds_a_cause_with_one_file_and_one_fixture(tmp_path):
 
     commands, shown = re.search(r"(?s)```sh\n(.*?)```.*?```text\n(.*?)```", page).groups()
     for _, *words in map(str.split, commands.splitlines()):
-        environment = {**os.environ, "PYTHONPATH": str(tmp_path / "src")}
+        environment = {**os.environ, "PYTHONPATH": str(tmp_path / "src"), "CUDAWHY_FORBID_SKIPS": ""}
         subprocess.run([sys.executable, *words], cwd=tmp_path, env=environment, check=True)
 
     (snapshot,) = (tmp_path / "tests" / "answers").rglob("*compile-refuses-python*")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 from cudawhy.engine.context import ANY_SCRIPT, Context
-from cudawhy.engine.diagnose import judge_log
 from cudawhy.engine.setup import Setup
 from cudawhy.model.diagnosis import Diagnosis, Finding
 from cudawhy.model.facts import Fact, Topic
@@ -55,5 +54,7 @@ def placeholders(setup: Setup, script: str = ANY_SCRIPT) -> dict[str, str]:
 
 def diagnose(facts: Sequence[Fact], notes: Iterable[str] = ()) -> Diagnosis:
     """The whole answer for the facts of one job's log."""
+    from cudawhy.engine.diagnose import judge_log  # which `compat` need not load
+
     context = Context(facts)
     return worded(judge_log(context, notes), context.setup, placeholders(context.setup, context.script))

@@ -72,6 +72,7 @@ FORMS = {
     "html": html.escape,
     "curly": lambda text: text.replace("'", "\u2019").replace('"', "\u201d").replace("`", "\u2018"),
     "no-break spaces": lambda text: text.replace(" ", "\xa0"),
+    "zero-width spaces": lambda text: text.replace("e", "e\u200b"),
     "one line": lambda text: " ".join(text.split()),
     "word wrap": each_line(lambda line: textwrap.fill(line, 50, break_long_words=False)),
     "terminal wrap": cut_at(80),
@@ -94,6 +95,29 @@ def test_same_answer_in_every_form(cause, form):
 def test_evidence_keeps_the_users_own_language():
     line = "Ошибка при обучении модели на видеокарте, процесс остановлен: CUDA out of memory"
     assert best(line.encode("cp1251")).evidence[0].text == line
+
+
+@pytest.mark.parametrize("mark", ["\u2705", "\u26a0\ufe0f", "\u251c\u2500", "45\xb0C \xb13 \xb5s"])
+def test_utf_8_is_never_taken_for_a_code_page(mark):
+    line = f"{mark} CUDA out of memory"
+    assert best(line.encode()).evidence[0].text == line
+
+
+@pytest.mark.parametrize("word", ["M\xfcller", "Fran\xe7ois", "S\xf8ren", "3 \xb5s", "\u201cx\u201d"])
+def test_one_accented_word_is_read_as_western(word):
+    line = f"{word}: CUDA out of memory"
+    assert best(line.encode("cp1252")).evidence[0].text == line
+
+
+def test_a_cut_character_spoils_only_itself():
+    line = "\u2502 donn\xe9es \u2502 CUDA out of memory"
+    assert best("\u2588\u2588".encode()[1:] + b"\n" + line.encode()).evidence[0].text == line
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_no_mark_keeps_its_box_drawing(encoding):
+    line = "\u2502 CUDA out of memory \u2502"
+    assert best(f"{line}\n".encode(encoding) * 20).evidence[0].text == line
 
 
 def test_json_fields_give_the_place():

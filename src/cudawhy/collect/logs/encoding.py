@@ -8,6 +8,7 @@ SNIFF_SIZE = 8192
 _WIDE = ("utf_16", "utf_16_le", "utf_16_be", "utf_32")
 # Only code pages that leave ASCII alone, so that a wrong guess never hides a message.
 _CODE_PAGES = ("cp1252", "cp1251", "cp1250", "gb18030", "cp932", "cp949", "big5", "cp850", "cp866")
+_ENOUGH_TO_GUESS = 8  # bytes outside ASCII. With fewer, the library takes German for Chinese
 _BINARY_MAGIC = (b"\x7fELF", b"\x89PNG", b"\xff\xd8\xff", b"%PDF-", b"\x93NUMPY", b"GGUF", b"\x89HDF", b"7z\xbc\xaf")
 _PICKLE_MAGIC = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _NEVER_IN_TEXT = bytes([*range(1, 7), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
@@ -61,4 +62,5 @@ def decode(data: bytes) -> str:
     if not broken or broken * 2 <= len(text) - len(text.encode("ascii", "ignore")):
         return text
     sample = b"\n".join(line for line in data.splitlines() if not line.isascii())[:SNIFF_SIZE]
-    return data.decode(_encoding_of(sample, _CODE_PAGES) or _CODE_PAGES[0], "replace")
+    telling = len(sample) - len(sample.decode("ascii", "ignore")) >= _ENOUGH_TO_GUESS
+    return data.decode((telling and _encoding_of(sample, _CODE_PAGES)) or _CODE_PAGES[0], "replace")

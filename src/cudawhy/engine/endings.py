@@ -10,6 +10,7 @@ from cudawhy.engine.frames import entry_point, frames_of, is_launcher, user_loca
 from cudawhy.engine.last_run import Run
 from cudawhy.model.diagnosis import Evidence
 from cudawhy.model.facts import Event, Origin, Traceback
+from cudawhy.model.text import capitalised
 from cudawhy.tables.stack import of_the_stack
 
 _OF_A_GPU_BUILD = re.compile(r"(?i)nvcc|ptxas|cuda|\.cuh?\b|torch|triton|ninja|attn")
@@ -56,7 +57,7 @@ def _quoted(text: str) -> str:
 
 def _unexplained(what: str, origin: Origin, step: str, *more: Evidence) -> Ending:
     """Its remark stands alone, since the JSON document's `unexplained` is read without the headline."""
-    remark = f"{what[0].upper()}{what[1:]}. Next: {step}"
+    remark = f"{capitalised(what)}. Next: {step}"
     return Ending(f"no rule knows what ended the job: {what}", origin, (as_evidence(origin, remark), *more))
 
 

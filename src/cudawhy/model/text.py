@@ -26,6 +26,11 @@ def without_controls(text: str) -> str:
     return text.translate(_CONTROLS)
 
 
+def capitalised(text: str) -> str:
+    """Unlike str.capitalize, it leaves the rest as it is."""
+    return text[0].upper() + text[1:]
+
+
 def one_line(text: str) -> str:
     """Safe to print on one line of any terminal. File names may hold lone surrogates."""
     return " ".join(without_controls(text).split()).encode("utf-8", "replace").decode()

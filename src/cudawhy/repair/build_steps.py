@@ -5,6 +5,7 @@ from dataclasses import replace
 from cudawhy.engine.setup import Setup
 from cudawhy.model.shell import Shell
 from cudawhy.model.steps import Inspect, Install, Platform, PrintValue, Step, UpdateDriver
+from cudawhy.model.text import capitalised
 from cudawhy.repair.build_choice import Plan, builds_that_run, drivers_of
 from cudawhy.tables.builds import Build
 from cudawhy.tables.compatibility import wheels_for
@@ -114,7 +115,7 @@ def driver_step(drivers: DriverRange, setup: Setup, lead: str = "") -> Step:
     downgrade = bool(setup.driver) and drivers.too_new(setup.driver)
     target = f"one from {drivers}" if " to " in str(drivers) else str(drivers)
     verb = "take the NVIDIA driver back" if downgrade else "update the NVIDIA driver"
-    action = f"{lead + verb if lead else verb[0].upper() + verb[1:]} to {target}"
+    action = f"{lead + verb if lead else capitalised(verb)} to {target}"
     if setup.platform is Platform.COLAB:
         return UpdateDriver(f"{action}. Colab's driver is fixed, so that takes another runtime.")
     if setup.platform is Platform.CONTAINER:

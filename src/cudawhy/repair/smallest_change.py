@@ -101,9 +101,7 @@ def _without_a_plan(question: Question, faults: Sequence[Finding], keeps_torch: 
 
 def _wanted(question: Question) -> Wanted:
     setup, toolkit = question.setup, question.toolkit
-    usable = (
-        question.setup.compiles and toolkit and toolkit_serves(toolkit, setup.capabilities, setup.system, setup.driver)
-    )
+    usable = setup.compiles and toolkit and toolkit_serves(toolkit, setup.capabilities, setup.system, setup.driver)
     allowed = question.install.allowed if question.install else ()
     gcc = question.compiler.version if question.compiler and question.compiler.kind == "gcc" else ()
     return wanted_by(setup)._replace(toolkit=setup.toolkit if usable else (), gcc=gcc, allowed=allowed)

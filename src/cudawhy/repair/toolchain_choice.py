@@ -19,7 +19,7 @@ def toolkit_for(question: Question, build: Build | None, driver: Version, keep: 
     setup = question.setup
     have = question.toolkit.cuda if question.toolkit else ()
     return best_toolkit(
-        setup.capabilities, setup.system, driver, build, have, question.compiler, keep, question.setup.names_tools
+        setup.capabilities, setup.system, driver, build, have, question.compiler, keep, setup.names_tools
     )
 
 

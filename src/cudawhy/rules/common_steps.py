@@ -21,6 +21,8 @@ NEW_RUNTIME = Rerun("Choose Runtime > Disconnect and delete runtime, to get anot
 GPU_RUNTIME = Rerun("Choose a GPU under Runtime > Change runtime type.", on=COLAB)
 RESTART_WINDOWS = OperateNode("Restart Windows.", on=WINDOWS + WSL)
 KERNEL_LOG = KernelLogAdvice("Run `sudo dmesg -T | cudawhy` on that machine before it reboots.")
+FIRST_XID = KernelLogAdvice("Run `sudo dmesg -T | cudawhy` before you reboot: the first Xid says why.")
+SAME_EVERYWHERE = Rerun("Run every node from the same image or environment.")
 LOOK_AT_THE_MACHINE = (
     "Run `cudawhy check` in the job's environment, or pass the output of `python -m torch.utils.collect_env` with "
     "this log."

@@ -45,6 +45,10 @@ def conda_builds() -> list[Build]:
     return _read_builds("conda_builds")
 
 
+def conda_builds_in(channel: str, system: str) -> list[Build]:
+    return [build for build in conda_builds() if (build.channel, build.system) == (channel, system)]
+
+
 def python_range(group: Collection[Build]) -> tuple[Version, Version]:
     return min(build.pythons[0] for build in group), max(build.pythons[1] for build in group)
 

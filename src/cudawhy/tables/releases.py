@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cudawhy.tables.builds import Build, builds, conda_builds, plain_default
+from cudawhy.tables.builds import Build, builds, conda_builds_in, plain_default
 from cudawhy.tables.compatibility import wheels_for
 from cudawhy.tables.rows import Version, dotted, version
 
@@ -38,7 +38,7 @@ def release_named(name: str, system: str, channel: str = "") -> Release:
     asked, tag = version(name), form[1] or ""
     if tag == "cpu":
         return Release(name, cpu=True)
-    pool = _conda_builds_in(channel, system) if channel else wheels_for(system)
+    pool = conda_builds_in(channel, system) if channel else wheels_for(system)
     matching = [build for build in pool if build.torch[: len(asked)] == asked and tag in ("", build.tag)]
     if not matching:
         return _unknown(name, asked, tag, system, channel, pool)
@@ -48,10 +48,6 @@ def release_named(name: str, system: str, channel: str = "") -> Release:
     if tag or channel:
         return Release(str(matching[0]) if len(matching) == 1 else dotted(torch), tuple(matching))
     return _plain(torch, matching, system)
-
-
-def _conda_builds_in(channel: str, system: str) -> list[Build]:
-    return [build for build in conda_builds() if (build.channel, build.system) == (channel, system)]
 
 
 def _unreleased(name: str) -> Release:

@@ -23,7 +23,7 @@ def stack_of(view: MachineView, add_ons: Sequence[AddOn]) -> tuple[Layer, ...]:
 def _layers(view: MachineView, add_ons: Sequence[AddOn]) -> Iterator[tuple[str, str]]:
     machine, setup, tools = view.machine, view.setup, view.machine.toolchain
     yield "card", _cards(view)
-    serves = f", for CUDA up to {dotted(view.setup.served_cuda)}" if view.setup.served_cuda else ""
+    serves = f", for CUDA up to {dotted(setup.served_cuda)}" if setup.served_cuda else ""
     yield "driver", setup.value(Topic.DRIVER) and setup.value(Topic.DRIVER) + serves
     yield "python", f"{machine.python.version}, {machine.python.executable}"
     archs, _ = setup.architectures(Topic.TORCH_ARCHS)

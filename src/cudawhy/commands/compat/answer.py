@@ -90,7 +90,7 @@ def _report_context(question: Question, faults: Sequence[Finding], fix: Repair) 
 def _can_be_judged(question: Question) -> bool:
     """A card is a whole question. Anything else needs a second thing to be held against."""
     setup = question.setup
-    named = (setup.torch_name, setup.driver, setup.python, question.setup.compiles and setup.toolkit, question.compiler)
+    named = (setup.torch_name, setup.driver, setup.python, setup.compiles and setup.toolkit, question.compiler)
     return bool(setup.cards) or sum(map(bool, named)) > 1
 
 
@@ -107,9 +107,9 @@ def _steps_without_a_fault(
     setup = question.setup
     if question.unknown_card:
         return [_ASK_THE_DRIVER]
-    if question.setup.compiles and setup.toolkit and not question.toolkit:
+    if setup.compiles and setup.toolkit and not question.toolkit:
         return ()
-    steps = fix.steps if setup.cards or setup.driver or question.setup.compiles else []
+    steps = fix.steps if setup.cards or setup.driver or setup.compiles else []
     if fix.plan and recommended:
         fits = f"{fix.plan.build}{needs_of(fix.plan.build, setup)}."
         if question.build and any(defect.common for defect in defects_of(question.build, setup.capabilities)):
@@ -117,7 +117,7 @@ def _steps_without_a_fault(
         if doubts and setup.cards and question.release.name not in ("", recommended.torch):
             text = f"If that fails, uninstall torch and take the released build {fits}"
             return [*steps, install_step(text, fix.plan.build, setup)]
-        if not question.setup.about_torch and fix.compiled_against:
+        if not setup.about_torch and fix.compiled_against:
             return [*steps, install_step(f"The torch that goes with it is {fits}", fix.plan.build, setup)]
     return steps
 
@@ -157,12 +157,12 @@ def _all_clear(question: Question, fix: Repair) -> str:
     setup = question.setup
     cards = " and ".join(map(setup.describe, setup.capabilities))
     given = [setup.driver_name] if setup.driver else []
-    given += [f"Python {dotted(setup.python[:2])}"] if setup.python and question.setup.about_torch else []
+    given += [f"Python {dotted(setup.python[:2])}"] if setup.python and setup.about_torch else []
     beside = (f" with {' and '.join(given)}" if given else "") + f" on {SYSTEMS[setup.wheel_system]}"
-    tools = [f"CUDA {dotted(fix.toolkit.cuda)}"] if fix.toolkit and question.setup.compiles else []
+    tools = [f"CUDA {dotted(fix.toolkit.cuda)}"] if fix.toolkit and setup.compiles else []
     if fix.toolkit and tools and question.compiler and takes_the_compiler(question, fix.toolkit, fix.compiled_against):
         tools.append(str(question.compiler))
-    if not question.setup.about_torch:
+    if not setup.about_torch:
         return f"{' with '.join(tools)} compiles{f' for {cards}' if cards else ''}{beside}"
     if question.release.name or fix.plan is None:
         text = f"torch {question.release.name} runs{f' on {cards}' if cards else ''}{beside}"
@@ -177,7 +177,7 @@ def _what_is_open(question: Question, fix: Repair, works: bool | None) -> list[s
     notes = [f"With no build named, {release.remark}."] if release.remark else []
     if works and question.build and (needs := requirements_of(question.build, setup)):
         notes.append(f"Not checked: the build needs {needs}.")
-    if plan and works and setup.cards and not release.name and question.setup.about_torch and not setup.driver:
+    if plan and works and setup.cards and not release.name and setup.about_torch and not setup.driver:
         fitting = (build for build in builds_that_run(setup, ()) if has_python(build, setup.python))
         newest = max(fitting, key=lambda build: (build.torch, build.default))
         if newest.torch > plan.build.torch and newest.cuda[0] > plan.build.cuda[0]:

@@ -9,7 +9,7 @@ from cudawhy.model.facts import Signal, Topic
 from cudawhy.model.steps import Install
 from cudawhy.rules.libraries.conflicts import whose_symbol
 from cudawhy.rules.libraries.missing import whose_library
-from cudawhy.rules.libraries.owners import PLAIN_NAME, importer_of, rebuild_steps
+from cudawhy.rules.libraries.owners import PLAIN_NAME, REINSTALL, importer_of, rebuild_steps
 from cudawhy.tables.builds import builds
 from cudawhy.tables.rows import dotted, version
 
@@ -21,7 +21,7 @@ add_cause(
     Install(
         "Install the package's release for your exact torch version. Or compile it here, with its name in "
         "place of PACKAGE both times:",
-        "{pip} install --force-reinstall --no-deps --no-cache-dir --no-build-isolation --no-binary PACKAGE PACKAGE",
+        f"{REINSTALL} --no-binary PACKAGE PACKAGE",
     ),
     Install("For your own extension, delete its build folder and torch's torch_extensions cache, and rebuild."),
     next="Compare torch.__version__ with the torch that the package's release notes name.",

@@ -116,7 +116,7 @@ def no_code_for_the_card(signals: list[Signal], context: Context) -> list[Findin
     if not cards:
         return context.candidates(causes, signals)
     summary = f"this torch seems to have no code for {setup.describe(cards[0])}"
-    return context.likely(causes, summary, signals, setup.card_origins, replace_torch(context.setup))
+    return context.likely(causes, summary, signals, setup.card_origins, replace_torch(setup))
 
 
 def _torch_runs(setup: Setup) -> bool:

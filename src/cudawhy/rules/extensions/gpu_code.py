@@ -141,7 +141,7 @@ def ptx_too_new(
         if not (_has_only_ptx(binary, card) and needed and toolkit):
             continue
         first = toolkit.driver[setup.system][:1]
-        if view.setup.served_cuda < needed if view.setup.served_cuda else setup.driver and setup.driver[:1] < first:
+        if setup.served_cuda < needed if setup.served_cuda else setup.driver and setup.driver[:1] < first:
             summary = (
                 f"{file_name(binary.path)} has only PTX for {setup.describe(card)}, written by CUDA "
                 f"{dotted(toolkit.cuda)}, which {setup.driver_name} cannot compile"

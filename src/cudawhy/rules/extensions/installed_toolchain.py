@@ -23,7 +23,7 @@ def future_builds(view: MachineView) -> Iterator[Result]:
         return
     settled = [
         Topic.GPU,
-        *([Topic.DRIVER, Topic.DRIVER_CUDA] if view.setup.served_cuda[:1] >= setup.toolkit[:1] else []),
+        *([Topic.DRIVER, Topic.DRIVER_CUDA] if setup.served_cuda[:1] >= setup.toolkit[:1] else []),
     ]
     question = question_of([one for one in view.settings if one.topic not in settled]).with_cards(setup.cards)
     faults = [result.summary for result in compiling(question) if isinstance(result, Finding)]

@@ -59,10 +59,13 @@ add_fault(
 
 
 def legacy_steps(interface: Interface | None, paths: Iterable[str], setup: Setup, folder: str = ".") -> list[Step]:
+    return [Install(PORT_IT, f"cudawhy port {folder} --write"), *without_porting(interface, paths, setup)]
+
+
+def without_porting(interface: Interface | None, paths: Iterable[str], setup: Setup) -> list[Step]:
     """`paths` are the extension's files, or lines that name them."""
-    steps: list[Step] = [Install(PORT_IT, f"cudawhy port {folder} --write")]
-    if advice := torchvision_advice(paths):
-        steps.append(ChangeCode(f"Or drop the extension: {advice}"))
+    advice = torchvision_advice(paths)
+    steps: list[Step] = [ChangeCode(f"Or drop the extension: {advice}")] if advice else []
     return [*steps, _old_stack(interface, setup)] if interface else steps
 
 

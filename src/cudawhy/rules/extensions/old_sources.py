@@ -9,7 +9,7 @@ from cudawhy.model.diagnosis import Cause, Evidence, Finding
 from cudawhy.model.machine import Binary, Lack, OldSource
 from cudawhy.model.results import Found, Note, Result
 from cudawhy.model.steps import Step
-from cudawhy.rules.extensions.legacy import legacy_steps
+from cudawhy.rules.extensions.legacy import legacy_steps, without_porting
 from cudawhy.tables.legacy import oldest_interface
 from cudawhy.tables.paths import folder_of
 
@@ -45,7 +45,7 @@ def unported_sources(view: MachineView, findings: Found) -> Iterator[Result]:
     if not sources or any(finding.cause is Cause.LEGACY_EXTENSION_API for finding in findings):
         return
     first = sources[0]
-    _, *others = legacy_steps(oldest_interface(" ".join(one.text for one in sources)), [first.path], view.setup)
+    others = without_porting(oldest_interface(" ".join(one.text for one in sources)), [first.path], view.setup)
     yield Note(
         f"{first.path}:{first.line} has `{first.text}`, so it will not build with torch {view.setup.torch_name}. "
         f"`cudawhy port` on the project's folder rewrites it. {' '.join(step.text for step in others)}"

@@ -7,13 +7,11 @@ from cudawhy.engine.machine_view import MachineView
 from cudawhy.model.machine import Binary, Package
 from cudawhy.model.steps import Install, Platform, SetVariable, Step
 from cudawhy.repair.toolchain_steps import conda_toolkit_command, get_toolkit, toolkit_steps
-from cudawhy.rules.libraries.owners import rebuild_steps
+from cudawhy.rules.libraries.owners import REINSTALL, rebuild_steps
 from cudawhy.tables.paths import file_name, folder_of
 from cudawhy.tables.rows import dotted, sm
 from cudawhy.tables.toolchains import target_for
 from cudawhy.tables.toolkits import toolkits
-
-_REINSTALL = "{pip} install --force-reinstall --no-deps --no-cache-dir --no-build-isolation"
 
 
 def rebuilding(add_on: AddOn, binary: Binary, view: MachineView) -> list[Step]:
@@ -30,7 +28,7 @@ def rebuilding(add_on: AddOn, binary: Binary, view: MachineView) -> list[Step]:
     elif package and not (package.installer or package.source):
         # `setup.py install` leaves no trace of its source, and the same name on PyPI may be a stranger's.
         text = f"In the folder that {package.name} was built from, delete build/ and rebuild it."
-        steps = [_compile(text, f"{_REINSTALL} .", view)]
+        steps = [_compile(text, f"{REINSTALL} .", view)]
     elif package and not binary.uses_torch and not package.source:
         command = f"{{pip}} install --upgrade {view.setup.shell.word(package.name)}"
         return [Install(f"Take a release of {package.name} that supports this card, or build it from source.", command)]
@@ -83,7 +81,7 @@ def _with_pip(package: Package, view: MachineView) -> list[Step]:
         what = f"--no-binary {word(package.name)} {word(package.name + '==' + package.version.partition('+')[0])}"
         origin = "from its source, if it is the project of that name on PyPI"
     text = f"Rebuild {package.name}{_for_the_card(view)} {origin}."
-    steps = [_compile(text, f"{_REINSTALL} {what}", view)]
+    steps = [_compile(text, f"{REINSTALL} {what}", view)]
     if package.folder:  # or setuptools finds its old objects up to date
         text = "Clear its old build. If it has no setup.py, delete its build folder instead."
         steps.insert(0, Install(text, "python setup.py clean --all", folder=package.folder))
@@ -99,7 +97,7 @@ def _in_the_project(binary: Binary, view: MachineView) -> list[Step]:
     then = ";" if view.setup.shell.terminal.kind == "powershell" else " &&"
     command = {
         "setup.py": "python setup.py clean --all build_ext --inplace --force",
-        "pyproject.toml": f"{_REINSTALL} -e .",
+        "pyproject.toml": f"{REINSTALL} -e .",
         "build.py": "python build.py",
         "make.sh": "bash make.sh",
         "Makefile": "make -B",

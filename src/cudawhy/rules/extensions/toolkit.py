@@ -27,12 +27,14 @@ from cudawhy.tables.rows import capability, dotted, sm, version
 from cudawhy.tables.solver import best_of
 from cudawhy.tables.toolkits import cuda_targets, first_toolkit_for, last_toolkit_for, toolkits
 
+_WHICH_CUDA = Inspect("See which CUDA torch was built with.", 'python -c "import torch; print(torch.version.cuda)"')
+
 add_cause(
     Cause.TOOLKIT_MISSING,
     "install",
     "Compiling needs nvcc and the CUDA headers. Neither the driver nor torch includes them.",
     "the CUDA toolkit may be missing",
-    Inspect("See which CUDA torch was built with.", 'python -c "import torch; print(torch.version.cuda)"'),
+    _WHICH_CUDA,
     Install(
         "Install that toolkit from https://developer.nvidia.com/cuda-toolkit-archive, or use `module "
         "load` or conda's cuda-toolkit, which need no root.",
@@ -52,7 +54,7 @@ add_cause(
     "Torch and what is built against it must use the same major version of CUDA. "
     "nvidia-smi's 'CUDA Version' plays no part.",
     "a package or the toolkit may be for another CUDA than torch",
-    Inspect("See which CUDA torch was built with.", 'python -c "import torch; print(torch.version.cuda)"'),
+    _WHICH_CUDA,
     Install(
         "Install the failing package's build for that CUDA. To compile, install that toolkit and point CUDA_HOME at it."
     ),

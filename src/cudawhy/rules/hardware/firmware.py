@@ -2,8 +2,8 @@
 
 from cudawhy.engine.registry import Trait, add_cause, add_clue, add_harmless, add_state
 from cudawhy.model.diagnosis import Action, Cause, Confidence
-from cudawhy.model.steps import IsolateNode, KernelLogAdvice, UpdateDriver
-from cudawhy.rules.common_steps import KERNEL_LOG, NEW_RUNTIME, ON_HOST, RESTART_WINDOWS, gpu_reset
+from cudawhy.model.steps import IsolateNode, UpdateDriver
+from cudawhy.rules.common_steps import FIRST_XID, KERNEL_LOG, NEW_RUNTIME, ON_HOST, RESTART_WINDOWS, gpu_reset
 
 add_cause(
     Cause.GPU_FIRMWARE_FAILURE,
@@ -40,7 +40,7 @@ add_state(
     "nvidia-smi cannot read a GPU's state",
     source="nvidia-smi",
     confidence=Confidence.POSSIBLE,
-    next=KernelLogAdvice("Run `sudo dmesg -T | cudawhy` before you reboot: the first Xid says why."),
+    next=FIRST_XID,
 )
 add_harmless(
     "smi-sensor",

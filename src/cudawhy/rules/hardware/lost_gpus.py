@@ -5,7 +5,7 @@ from cudawhy.engine.registry import Trait, add_cause, add_clue, add_state, add_s
 from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import CONTAINER, LINUX, WINDOWS, WSL, Inspect, KernelLogAdvice, OperateNode
-from cudawhy.rules.common_steps import KERNEL_LOG, NEW_RUNTIME, ON_HOST
+from cudawhy.rules.common_steps import FIRST_XID, KERNEL_LOG, NEW_RUNTIME, ON_HOST
 
 add_cause(
     Cause.GPU_FELL_OFF_BUS,
@@ -67,7 +67,7 @@ add_state(
     r"unable to determine the device handle for gpu",
     source="nvidia-smi gpud",
     confidence=Confidence.LIKELY,
-    next=KernelLogAdvice("Run `sudo dmesg -T | cudawhy` before you reboot: the first Xid says why."),
+    next=FIRST_XID,
 )
 add_clue("pcie-errors", r"pcie bus error: severity=", r"surprise down error", source="linux report-surprise-down")
 add_state(

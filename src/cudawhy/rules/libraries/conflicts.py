@@ -8,6 +8,7 @@ from cudawhy.engine.registry import Trait, add_cause, add_fault, add_symptom, ex
 from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.facts import Signal
 from cudawhy.model.steps import COLAB, POSIX, WINDOWS, Inspect, Install, Rerun, SetVariable
+from cudawhy.rules.common_steps import SAME_EVERYWHERE
 from cudawhy.rules.libraries.owners import CUDA_LIBRARY, TORCH_LIBRARY, importer_of, rebuild_steps
 from cudawhy.tables.paths import file_name
 
@@ -72,7 +73,7 @@ add_fault(
     r"mismatched nccl version detected",
     r"nccl version mismatch with remote peer",
     source="nccl",
-    fix=[Rerun("Run every node from the same image or environment.")],
+    fix=[SAME_EVERYWHERE],
 )
 add_fault(
     "stub-driver",

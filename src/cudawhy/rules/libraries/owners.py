@@ -17,6 +17,7 @@ CUDA_LIBRARY = re.compile(
     r"|tools|infer|vm|fuser)|npp|zlibwapi)"
 )
 TORCH_LIBRARY = re.compile(r"(?i)^(?:lib)?(?:torch|c10|caffe2|shm|fbgemm)")
+REINSTALL = "{pip} install --force-reinstall --no-deps --no-cache-dir --no-build-isolation"
 PLAIN_NAME = re.compile(r"[A-Za-z]\w{0,40}", re.ASCII)
 
 
@@ -47,6 +48,5 @@ def rebuild_steps(context: Context, package: str | None) -> list[Step] | None:
         name = distribution_of(re.sub(r"_\d_cuda$", "", package))
         torch = f"torch {setup.torch_name}" if setup.torch_name else "your exact torch version"
         text = f"Install the release of {name} that was made for {torch}. Or compile it here, against that torch:"
-        options = "--force-reinstall --no-deps --no-cache-dir --no-build-isolation"
-        return [Install(text, f"{{pip}} install {options} --no-binary {name} {name}")]
+        return [Install(text, f"{REINSTALL} --no-binary {name} {name}")]
     return None

@@ -17,7 +17,7 @@ from cudawhy.collect.project.resolving.releases import (
 )
 from cudawhy.model.facts import Setting, Topic
 from cudawhy.model.pins import FAMILY, Pin, Request, origins_of
-from cudawhy.tables.builds import Build, conda_builds
+from cudawhy.tables.builds import Build, conda_builds_in
 from cudawhy.tables.rows import Version, dotted, version
 from cudawhy.tables.solver import has_python
 
@@ -99,7 +99,7 @@ def _from_channel(
 
 
 def _held(channel: str, system: str, releases: list[Version]) -> list[Build]:
-    return [it for it in conda_builds() if (it.channel, it.system) == (channel, system) and it.torch in releases]
+    return [it for it in conda_builds_in(channel, system) if it.torch in releases]
 
 
 def _stated_tag(pins: list[Pin]) -> str:

@@ -9,13 +9,11 @@ from cudawhy.engine.machine_view import gpus, seen
 from cudawhy.model.diagnosis import Cause, Confidence, Finding
 from cudawhy.model.fleet import abridged
 from cudawhy.model.machine import TORCH_VERSION
-from cudawhy.model.steps import Rerun
-from cudawhy.rules.common_steps import KERNEL_LOG
+from cudawhy.rules.common_steps import KERNEL_LOG, SAME_EVERYWHERE
 from cudawhy.rules.distributed.nodes.checked_node import CheckedNode
 from cudawhy.tables.rows import version
 
 _MAX_GROUPS = 4
-_SAME_EVERYWHERE = (Rerun("Run every node from the same image or environment."),)
 _TRY_IT = "Run one all_reduce across an odd node and another. NCCL 2.23 and later refuse a peer of another version."
 
 
@@ -67,7 +65,7 @@ def _without_torch(peers: Sequence[CheckedNode]) -> Iterator[NodeGroup]:
         summary = f"torch is not installed, and {_others(having)} it"
         evidence = (seen(lacking[0].machine.python.executable, "has no torch"),)
         next_step = "Run `python -c 'import torch'` there, in the job's environment. Its disk may not be mounted."
-        finding = Finding(Cause.LIBRARY_MISSING, Confidence.LIKELY, summary, evidence=evidence, fix=_SAME_EVERYWHERE)
+        finding = Finding(Cause.LIBRARY_MISSING, Confidence.LIKELY, summary, evidence=evidence, fix=(SAME_EVERYWHERE,))
         yield NodeGroup(lacking, replace(finding, next=next_step))
 
 
@@ -94,7 +92,7 @@ def _differs(what: str, release: str, usual: str, odd: Sequence[CheckedNode], ot
     )
     summary = f"{what} is {release}, and {_others(others)} {usual}"
     return Finding(
-        Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence=evidence, fix=_SAME_EVERYWHERE, next=_TRY_IT
+        Cause.LIBRARY_CONFLICT, Confidence.LIKELY, summary, evidence=evidence, fix=(SAME_EVERYWHERE,), next=_TRY_IT
     )
 
 

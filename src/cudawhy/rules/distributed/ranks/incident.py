@@ -17,7 +17,7 @@ from cudawhy.model.incident import Incident
 from cudawhy.model.process_facts import ProcessFact
 from cudawhy.model.recording import Recording
 from cudawhy.model.steps import Step
-from cudawhy.model.text import counted
+from cudawhy.model.text import capitalised, counted
 from cudawhy.repair.node_isolation import Scheduler, isolating_steps
 from cudawhy.repair.wording import diagnose, placeholders, worded
 from cudawhy.rules.distributed.ranks import summary
@@ -234,7 +234,7 @@ def _on_unused(reports: list[NodeReport], analyses: list[JobAnalysis]) -> list[s
         line = f"{report.evidence.source}:{report.evidence.line}" if report.evidence.line else report.evidence.source
         still = " Look at that node all the same." if report.kind is Kind.BROKEN else ""
         what = f"On {report.host or 'a node'}, {report.summary}"
-        what = report.summary[0].upper() + report.summary[1:] if report.of_the_scheduler else what
+        what = capitalised(report.summary) if report.of_the_scheduler else what
         notes.append(f"{what} ({line}). It does not explain how this job ended{f': {why}' if why else ''}.{still}")
     return _capped(notes, "such reports on nodes")
 

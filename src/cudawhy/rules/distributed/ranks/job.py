@@ -54,9 +54,9 @@ class Job:
 
     @cached_property
     def hosts(self) -> set[str]:
-        with_culprits = {seat.host for seat in self.rank_map.seats.values()}
+        placed = {seat.host for seat in self.rank_map.seats.values()}
         others = {log.host for log in self.logs} | {who.host for who in self.outcomes.of}
-        return {host for host in with_culprits | others if host}
+        return {host for host in placed | others if host}
 
     def may_have_run_on(self, host: str) -> bool:
         return host in self.hosts or not self.all_hosts_known or any(may_be_same(host, one) for one in self._host_kinds)

@@ -10,7 +10,7 @@ from cudawhy.model.facts import Origin, Signal, Traceback
 from cudawhy.model.hostlist import folded
 from cudawhy.model.incident import Happening, Member
 from cudawhy.model.process_facts import Reporter
-from cudawhy.model.text import counted
+from cudawhy.model.text import capitalised, counted
 from cudawhy.rules.distributed.ranks.job_analysis import JobAnalysis
 from cudawhy.rules.distributed.ranks.process_ends import FOLLOWED, Fate, ProcessEnd
 from cudawhy.rules.distributed.ranks.suspects import Suspects, named
@@ -46,7 +46,7 @@ def sentence(analysis: JobAnalysis | None, finding: Finding | None) -> str:
         first = analysis.culprits[0]
         where = _whereabouts(ranks, _hosts(analysis, ranks, first.who.host), None) or "one process"
         to_do = _TO_DO[Action.FIX_CODE] if first.fate is Fate.CRASH else "the logs do not say why"
-        return _capital(f"{where} failed{_others(analysis, ranks)}: {to_do}.")
+        return capitalised(f"{where} failed{_others(analysis, ranks)}: {to_do}.")
     to_do = _TO_DO[finding.action or Action.INVESTIGATE]
     if finding.action is Action.FIX_SETUP:
         to_do = CAUSES[finding.cause].setup_change or to_do
@@ -56,11 +56,7 @@ def sentence(analysis: JobAnalysis | None, finding: Finding | None) -> str:
     if not where:
         return f"No one rank or node is shown to be at fault: {to_do}."
     verb = "stalled" if finding.cause is Cause.COLLECTIVE_TIMEOUT else "failed"
-    return _capital(f"{where} {verb}{_others(analysis, ranks) if analysis else ''}: {to_do}.")
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]
+    return capitalised(f"{where} {verb}{_others(analysis, ranks) if analysis else ''}: {to_do}.")
 
 
 def _hosts(analysis: JobAnalysis | None, ranks: Sequence[int], otherwise: str | None) -> set[str]:
